@@ -1,0 +1,1 @@
+"""An rsl_rl plugin for humanoid motion learning."""

@@ -1,0 +1,1 @@
+"""Algorithms for rsl_rl's runners."""

@@ -1,0 +1,1 @@
+"""Config classes for mjlab and Isaac Lab. Only those hosts import them."""

@@ -1,0 +1,1 @@
+"""Actors and distributions for rsl_rl."""
