@@ -1,0 +1,54 @@
+"""Forward kinematics of many poses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from rl_ext.sim.robot import Robot
+
+_CHUNK = 4096  # Poses at a time, which bounds the float64 scratch space.
+
+
+class Poses(NamedTuple):
+    """World poses of B bodies in T frames, float32."""
+
+    pos: np.ndarray  # [T, B, 3]
+    quat: np.ndarray  # [T, B, 4], wxyz
+    sole_height: np.ndarray  # [T, feet], the lowest point of each foot
+
+
+def forward_kinematics(robot: Robot, qpos: np.ndarray, bodies: Sequence[int] | None = None) -> Poses:
+    """Place the robot at each of `qpos` [T, nq]. `bodies` defaults to all but the world."""
+    model, data = robot.model, mujoco.MjData(robot.model)
+    ids = list(range(1, model.nbody) if bodies is None else bodies)
+    poses = Poses(*(np.empty((len(qpos), *s), np.float32) for s in ((len(ids), 3), (len(ids), 4), (len(robot.feet),))))
+    pos, quat = np.empty((_CHUNK, model.nbody, 3)), np.empty((_CHUNK, model.nbody, 4))
+    state, xpos, xquat = data.qpos, data.xpos, data.xquat
+    for start in range(0, len(qpos), _CHUNK):
+        chunk = qpos[start : start + _CHUNK]
+        for i, frame in enumerate(chunk):
+            state[:] = frame
+            mujoco.mj_kinematics(model, data)
+            pos[i], quat[i] = xpos, xquat
+        count, rows = len(chunk), slice(start, start + len(chunk))
+        poses.pos[rows], poses.quat[rows] = pos[:count, ids], quat[:count, ids]
+        for f, foot in enumerate(robot.feet):
+            poses.sole_height[rows, f] = _sole_height(robot, foot, pos[:count, foot, 2], quat[:count, foot])
+    return poses
+
+
+def _sole_height(robot: Robot, foot: int, height: np.ndarray, quat: np.ndarray) -> np.ndarray:
+    """Exact for spheres, capsules and boxes; other shapes count as their bounding box."""
+    model, (w, x, y, z) = robot.model, quat.T
+    up_b = np.stack([2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)], -1)
+    lowest, rotation = [], np.empty(9)
+    for geom in (g for g in robot.soles if model.geom_bodyid[g] == foot):
+        mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
+        up_g = up_b @ rotation.reshape(3, 3)
+        rounded = model.geom_type[geom] in (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE)
+        radius = model.geom_size[geom, 0] if rounded else 0.0
+        centre, half = model.geom_aabb[geom].reshape(2, 3)
+        lowest.append(up_b @ model.geom_pos[geom] + up_g @ centre - np.abs(up_g) @ (half - radius) - radius)
+    return height + np.min(lowest, axis=0)
