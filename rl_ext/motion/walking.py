@@ -1,0 +1,101 @@
+"""Whole-body poses of a biped that follows a velocity command."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d, maximum_filter1d
+from scipy.spatial.transform import Rotation
+
+from rl_ext.errors import require
+from rl_ext.motion import footsteps
+from rl_ext.motion.footsteps import FPS, rotate
+from rl_ext.motion.limbs import Limb, hinges_to, posed
+from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.robot import Robot
+
+_REACH = 1.025  # The longest leg, relative to standing: the knee stays well bent.
+_ARM_SWING = 0.9  # Shoulder radians per metre that the feet are apart.
+
+
+def walk(robot: Robot, command: np.ndarray) -> np.ndarray:
+    """Return qpos [T, nq] at `FPS` that starts from standing and follows `command` [T, 3]: vx, vy, yaw rate."""
+    legs = _legs(robot)
+    frames = len(command)
+    command = np.pad(command, ((0, 3 * FPS), (0, 0)), mode="edge")  # The pendulum leans into steps yet to come.
+    stance = np.array([[*leg.tip[:2], 0] for leg in legs])
+    standing_com = posed(robot, robot.standing).subtree_com[1]
+    steps = footsteps.plan_steps(command, stance)
+    pressure = footsteps.pressure_path(steps, stance, standing_com[:2] - stance[:, :2].mean(0), len(command))
+    feet = footsteps.foot_paths(steps, stance, len(command))[:frames]
+    onset = footsteps.smoothstep(np.arange(frames) / (0.5 * FPS))  # Makes frame 0 the standing pose exactly.
+    com = footsteps.pendulum_path(pressure, standing_com[2])[:frames]
+    com = standing_com[:2] + onset[:, None] * (com - standing_com[:2])
+
+    yaw = footsteps.integrate(command)[:frames, 2]
+    lean = 0.08 * gaussian_filter1d(command[:frames, 0], 0.2 * FPS) * onset
+    root = Rotation.from_euler("ZY", np.column_stack([yaw, lean]))
+    qpos = np.tile(robot.standing, (frames, 1))
+    qpos[:, :2] = com - rotate(standing_com[:2], yaw)
+    qpos[:, 3:7] = root.as_quat(scalar_first=True)
+    _swing_arms(robot, qpos, rotate(feet[:, 0, :2] - feet[:, 1, :2], -yaw)[:, 0])
+    qpos[:, 2] -= onset * _crouch(legs, qpos, root, feet)
+    for _ in range(3):  # The limbs carry mass too, so move the pelvis until the whole body is on the pendulum's path.
+        _place_feet(robot, legs, qpos, root, feet)
+        qpos[:, :2] += 1.15 * (com - _centre_of_mass(robot, qpos)[:, :2])  # The feet stay behind, hence over 1.
+    error = _place_feet(robot, legs, qpos, root, feet)
+    angles = np.clip(qpos[:, 7:], *robot.joint_limits.T)  # In the hardest turns a foot tips onto its edge a little.
+    feasible = error < 1e-3 and np.abs(angles - qpos[:, 7:]).max() < 0.1
+    require(feasible, "This robot's legs cannot take the built-in steps. Give your own motions.")
+    qpos[:, 7:] = angles
+    qpos[:, 2] -= onset * forward_kinematics(robot, robot.standing[None], ()).sole_height.min()  # Settle on the floor.
+    return qpos
+
+
+def _legs(robot: Robot) -> list[Limb]:
+    """Return the left leg and the right."""
+    require(
+        [len(hinges_to(robot, foot)) for foot in robot.feet] == [6, 6],
+        "The built-in gaits need a robot with two legs of six joints each. Give your own motions.",
+    )
+    return sorted((Limb(robot, foot) for foot in robot.feet), key=lambda leg: -leg.tip[1])
+
+
+def _swing_arms(robot: Robot, qpos: np.ndarray, left_foot_lead: np.ndarray) -> None:
+    """Swing each arm against the leg of its side, at its first pitch joint."""
+    trunk = hinges_to(robot, robot.anchor)
+    swing = _ARM_SWING * gaussian_filter1d(left_foot_lead, 0.04 * FPS)
+    for hand in robot.body_ids(robot.cfg.hands):
+        arm = Limb(robot, hand)
+        for joint, axis in zip(arm.joints, arm.axes, strict=True):
+            if joint not in trunk and abs(axis[1]) > 0.7:
+                qpos[:, 7 + joint] += np.sign(axis[1] * arm.tip[1]) * swing
+                break
+
+
+def _crouch(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> np.ndarray:
+    """Return how far to lower the pelvis [T] so that neither leg overstretches. The pendulum needs it slow."""
+    needed = np.zeros(len(qpos))
+    for leg, foot in zip(legs, feet.transpose(1, 0, 2), strict=True):
+        # The hip's pitch axis runs sideways, so the leg hangs from the point of it that is above the foot.
+        hip_b = np.array([leg.anchors[0, 0], leg.tip[1], leg.anchors[0, 2]])
+        reach = _REACH * np.linalg.norm(hip_b - leg.tip)
+        spread = np.linalg.norm(qpos[:, :2] + root.apply(hip_b)[:, :2] - foot[:, :2], axis=1)
+        allowed = np.sqrt(np.maximum(reach**2 - spread**2, 0))
+        needed = np.maximum(needed, hip_b[2] - leg.tip[2] - foot[:, 3] - allowed)
+    return gaussian_filter1d(maximum_filter1d(needed, FPS), 0.15 * FPS)
+
+
+def _place_feet(robot: Robot, legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> float:
+    """Set the leg angles in `qpos`, and return the largest error left."""
+    errors, to_root = [], root.inv()
+    for leg, foot in zip(legs, feet.transpose(1, 0, 2), strict=True):
+        pos_w = np.column_stack([foot[:, :2], robot.standing[2] + leg.tip[2] + foot[:, 3]])
+        turn_b = to_root.as_matrix() @ Rotation.from_euler("ZY", foot[:, [2, 4]]).as_matrix()
+        qpos[:, 7 + leg.joints], error = leg.solve(to_root.apply(pos_w - qpos[:, :3]), turn_b, qpos[:, 7 + leg.joints])
+        errors.append(error)
+    return max(errors)
+
+
+def _centre_of_mass(robot: Robot, qpos: np.ndarray) -> np.ndarray:
+    poses = forward_kinematics(robot, qpos)
+    attitudes = Rotation.from_quat(poses.quat.reshape(-1, 4), scalar_first=True)
+    offsets = attitudes.apply(np.tile(robot.model.body_ipos[1:], (len(qpos), 1))).reshape(poses.pos.shape)
+    return np.average(poses.pos + offsets, axis=1, weights=robot.model.body_mass[1:])
