@@ -1,1 +1,19 @@
 """An rsl_rl plugin for humanoid motion learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rl_ext.algorithms.ppo_vtrace import PPOVtrace as PPOVtrace
+
+# Imported on first use, so that `rl-ext --help` does not wait for torch.
+_MODULES = {
+    "PPOVtrace": "rl_ext.algorithms.ppo_vtrace",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"rl_ext has no {name!r}. Its classes are: {', '.join(_MODULES)}.")
+    return getattr(import_module(_MODULES[name]), name)
