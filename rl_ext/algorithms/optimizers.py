@@ -1,8 +1,105 @@
 """Optimisers that rsl_rl lacks, by the name that `optimizer` takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-OPTIMIZERS: dict[str, Callable[[Sequence[nn.Module], float], torch.optim.Optimizer]] = {}
+from rl_ext.cuda_graph import Graphed
+
+_MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.99  # Decay per step of each running mean.
+_REFRESH_EVERY = 32  # Steps between two turns of the bases, which cost several steps each.
+_MAX_SIDE = 2048  # A wider matrix is left to plain Adam.
+
+
+class Soap(torch.optim.Optimizer):
+    """Adam in the eigenbasis of each weight matrix's gradient covariances (Vyas et al. 2024, arXiv 2409.11321).
+
+    A robot's observations are strongly correlated, which slows Adam; in this basis they are not. Parameters that
+    are not matrices get plain Adam.
+    """
+
+    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+        super().__init__(params, {"lr": lr, "steps": 0})
+        self._forget_graph()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._forget_graph()
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        active = [p for p in group["params"] if p.grad is not None]
+        if list(map(id, active)) != list(map(id, self._active)):
+            self._activate(active)
+        if not active:
+            return
+        torch._foreach_copy_(self._grads, [p.grad for p in active])
+        group["steps"] = steps = group["steps"] + 1
+        self._step_size.fill_(-group["lr"] * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
+        self._descend()
+        if steps % _REFRESH_EVERY == 0 or steps in (1, 4, 16):
+            for parameter in active:
+                _turn_bases(self.state[parameter])
+
+    def _forget_graph(self) -> None:
+        self._active: list[Tensor] = []
+
+    def _activate(self, active: list[Tensor]) -> None:
+        self._active, self._grads = active, [torch.zeros_like(p) for p in active]
+        for parameter in (p for p in active if not self.state[p]):
+            state = self.state[parameter]
+            state.update(momentum=torch.zeros_like(parameter), variance=torch.zeros_like(parameter))
+            if parameter.ndim == 2 and max(parameter.shape) <= _MAX_SIDE:
+                for side, size in zip(("left", "right"), parameter.shape, strict=True):
+                    state[f"{side}_basis"] = torch.eye(size, device=parameter.device)
+                    state[f"{side}_covariance"] = parameter.new_zeros(size, size)
+        if active:
+            self._step_size = active[0].new_zeros(())
+            self._descend = Graphed(self._update_parameters, active[0].device)
+
+    def _update_parameters(self) -> None:
+        states = [self.state[p] for p in self._active]
+        grads = list(self._grads)
+        for i, state in enumerate(states):
+            if "left_basis" in state:
+                state["left_covariance"].addmm_(grads[i], grads[i].T, beta=_COVARIANCE)
+                state["right_covariance"].addmm_(grads[i].T, grads[i], beta=_COVARIANCE)
+                grads[i] = state["left_basis"].T @ grads[i] @ state["right_basis"]
+        momenta, variances = [s["momentum"] for s in states], [s["variance"] for s in states]
+        torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
+        torch._foreach_mul_(variances, _VARIANCE)
+        torch._foreach_addcmul_(variances, grads, grads, 1 - _VARIANCE)
+        scales = torch._foreach_sqrt(variances)
+        torch._foreach_add_(scales, 1e-10)
+        for parameter, state, move in zip(self._active, states, torch._foreach_div(momenta, scales), strict=True):
+            if "left_basis" in state:
+                move = state["left_basis"] @ move @ state["right_basis"].T
+            parameter.addcmul_(move, self._step_size)
+
+
+def _turn_bases(state: dict[str, Tensor]) -> None:
+    """Bring both bases one power iteration nearer to the eigenvectors, and carry Adam's means along."""
+    if "left_basis" not in state:
+        return
+    for side, view in (("left", lambda x: x), ("right", torch.t)):
+        basis, covariance = state[f"{side}_basis"], state[f"{side}_covariance"]
+        image = covariance @ basis
+        strengths = (image * basis).sum(0)
+        # The small multiple of the old basis keeps the directions that no gradient has touched.
+        image = (image / (strengths.max() + 1e-30) + 1e-7 * basis)[:, strengths.argsort(descending=True)]
+        turned = torch.linalg.qr(image).Q
+        change = turned.T @ basis
+        momentum, variance = view(state["momentum"]), view(state["variance"])
+        momentum.copy_(change @ momentum)
+        variance.copy_(change.square() @ variance)
+        basis.copy_(turned)
+
+
+def _soap(models: Sequence[nn.Module], learning_rate: float) -> Soap:
+    return Soap(nn.ModuleList(models).parameters(), learning_rate)  # The list drops shared duplicates.
+
+
+OPTIMIZERS: dict[str, Callable[[Sequence[nn.Module], float], torch.optim.Optimizer]] = {"soap": _soap}

@@ -45,8 +45,7 @@ class Robot:
         self.kp, self.kd, self.torque_limit, self.action_scale = np.array(
             [[s.kp, s.kd, s.torque_limit, s.action_scale] for s in map(servos.__getitem__, self.joint_names)]
         ).T
-        angles = self._by_joint(cfg.standing)
-        self.standing = np.array([0, 0, cfg.standing_height, 1, 0, 0, 0, *(angles.get(n, 0) for n in self.joint_names)])
+        self.standing = np.array([0, 0, cfg.standing_height, 1, 0, 0, 0, *self.joint_values(cfg.standing)])
         self.joint_limits = np.where(bare.jnt_limited[1:, None], bare.jnt_range[1:], [-np.inf, np.inf])  # [J, 2]
 
         self.anchor, *self.feet = self.body_ids([cfg.anchor, *cfg.feet])
@@ -87,6 +86,11 @@ class Robot:
             known = ", ".join(self.body_names[1:])
             require(name in self.body_names[1:], f"{self.cfg.mjcf} has no body {name!r}. It has: {known}.")
         return [self.body_names.index(name) for name in names]
+
+    def joint_values(self, table: Mapping[str, float]) -> np.ndarray:
+        """Return one value per joint from a table of name patterns, with 0 where none matches."""
+        values = self._by_joint(table)
+        return np.array([values.get(name, 0.0) for name in self.joint_names])
 
     def spec(self) -> mujoco.MjSpec:
         """Return a fresh spec: the robot with position servos, on a plane named "floor"."""

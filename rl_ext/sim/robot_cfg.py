@@ -48,6 +48,8 @@ class RobotCfg(Checked):
     """Duration of one stride of the velocity task, s."""
     foot_phases: tuple[float, ...] = (0.0, 0.5)
     """When each foot lifts, as a share of the stride."""
+    arm_swing: dict[str, float] = field(default_factory=dict)
+    """Joint offsets when the stride begins, rad per m/s of forward command. They reverse half a stride later."""
 
     def __post_init__(self) -> None:
         require(self.standing_height > 0 and self.gait_period > 0, "standing_height and gait_period must be > 0")
