@@ -5,10 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rl_ext.algorithms.ppo_vtrace import PPOVtrace as PPOVtrace
+    from rl_ext.models.categorical import CategoricalDistribution as CategoricalDistribution
+    from rl_ext.models.categorical_actor import CategoricalActor as CategoricalActor
+    from rl_ext.models.categorical_actor import RecurrentCategoricalActor as RecurrentCategoricalActor
 
 # Imported on first use, so that `rl-ext --help` does not wait for torch.
 _MODULES = {
     "PPOVtrace": "rl_ext.algorithms.ppo_vtrace",
+    "CategoricalDistribution": "rl_ext.models.categorical",
+    "CategoricalActor": "rl_ext.models.categorical_actor",
+    "RecurrentCategoricalActor": "rl_ext.models.categorical_actor",
 }
 __all__ = list(_MODULES)
 

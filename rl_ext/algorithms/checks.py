@@ -28,6 +28,10 @@ def check_algorithm(alg: "PPOVtrace") -> None:
         1 <= alg.num_mini_batches <= most,
         f"num_mini_batches must be from 1 to {most}, the {unit} in a rollout, got {alg.num_mini_batches}.",
     )
+    require(
+        not (alg._is_discrete and alg.symmetry and alg.symmetry.use_mirror_loss),
+        "The mirror loss compares mean actions, which discrete ones lack. Set use_data_augmentation in its place.",
+    )
     if settings.estimator == "group":
         require(
             envs % settings.group_size == 0,

@@ -23,6 +23,7 @@ from rl_ext.algorithms.optimizers import OPTIMIZERS
 from rl_ext.algorithms.sequences import clone_state, state_entries
 from rl_ext.algorithms.settings import Settings, resolve
 from rl_ext.errors import require
+from rl_ext.models.categorical import CategoricalDistribution
 
 
 class PPOVtrace(PPO):
@@ -56,6 +57,7 @@ class PPOVtrace(PPO):
         self._obs_groups = list(storage.observations.keys())
         # Any other kind of critic may read groups that it does not list.
         self._critic_groups = list(critic.obs_groups) if type(critic) in (MLPModel, RNNModel) else self._obs_groups
+        self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
         self._on_host = torch.device(self.device).type == "cpu"
         self._clone_states: Callable[[Tensor], TensorDict] | None = None
         self._data_stats: Tensors = {}
@@ -236,7 +238,7 @@ class PPOVtrace(PPO):
         if self.rnd:  # The predictor shares no parameter with the rest, so one backward pass serves both.
             metrics["rnd"] = self.rnd.compute_loss(obs)
             loss = loss + metrics["rnd"]
-        if self.symmetry:
+        if self.symmetry and not self._is_discrete:
             metrics["symmetry"] = self.symmetry.compute_loss(self.actor, RolloutStorage.Batch(batch.observations), size)
             if self.symmetry.use_mirror_loss:
                 loss = loss + self.symmetry.mirror_loss_coeff * metrics["symmetry"]
@@ -273,13 +275,3 @@ class PPOVtrace(PPO):
         clone_state(self.actor, leaders)
         clone_state(self.critic, leaders)
         return self._clone_states(leaders)
-
-    def _diversity_features(self) -> Tensor:
-        """Return what tells a group's members apart, [T, N, Z]."""
-        if self.settings.diversity_obs is not None:
-            features = self.storage.obs[self.settings.diversity_obs][:-1]
-        else:
-            features = self.storage.fields["actions"]
-            if not features.is_floating_point():  # Choices have no order, so their indices are no distance.
-                features = features == torch.arange(self.actor.output_std.shape[-1], device=self.device)
-        return features.reshape(*features.shape[:2], -1).float()

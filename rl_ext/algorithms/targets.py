@@ -76,7 +76,7 @@ def _write_targets(alg: "PPOVtrace", columns: Tensor, log_rhos: Tensor, update_s
     steps = estimators.Steps(rewards, values, next_values, dones & ~time_outs, time_outs, log_rhos)
     returns, advantages = estimators.estimate(steps, settings, alg.gamma, alg.lam)
     if settings.estimator == "group":
-        features = alg._diversity_features()[:, columns] if settings.diversity_power > 0 else None
+        features = _diversity_features(alg)[:, columns] if settings.diversity_power > 0 else None
         advantages = estimators.group_advantages(returns, features, estimators.usable_steps(dones, settings), settings)
     if settings.normalize_returns:
         if update_scale:
@@ -87,3 +87,14 @@ def _write_targets(alg: "PPOVtrace", columns: Tensor, log_rhos: Tensor, update_s
     fields["returns"][:, columns] = returns
     fields["advantages"][:, columns] = advantages
     return output
+
+
+def _diversity_features(alg: "PPOVtrace") -> Tensor:
+    """Return what tells a group's members apart, [T, N, Z]."""
+    if alg.settings.diversity_obs is not None:
+        features = alg.storage.obs[alg.settings.diversity_obs][:-1]
+    else:
+        features = alg.storage.fields["actions"]
+        if alg._is_discrete:  # Choices have no order, so the difference of two indices is no distance.
+            features = features == torch.arange(alg.actor.output_mean.shape[-1], device=alg.device)
+    return features.reshape(*features.shape[:2], -1).float()

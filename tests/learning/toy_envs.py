@@ -117,3 +117,48 @@ def weights(runner):
     return copy.deepcopy(
         {name: state for name, state in saved.items() if name.endswith("state_dict") and "optim" not in name}
     )
+
+
+def flat_weights(runner):
+    return torch.cat([tensor.flatten().float() for state in weights(runner).values() for tensor in state.values()])
+
+
+class ChoiceEnv(VecEnv):
+    """Three choices, in episodes of four steps.
+
+    "match": say the cue that is shown. "recall": say at the last step the cue that was shown at the first.
+    "echo": repeat your last action, where the mask forces the first one. "masked": the mask allows two of three.
+    """
+
+    num_actions, max_episode_length, device = 3, 4, "cpu"
+
+    def __init__(self, task, num_envs=64, stagger=True):
+        self.task, self.num_envs, self.cfg = task, num_envs, {}
+        self.rng = torch.Generator().manual_seed(0)
+        self.episode_length_buf = torch.arange(num_envs) % 4 * stagger
+        self.cue = self.draw()
+
+    def draw(self):
+        return torch.randint(3, (self.num_envs,), generator=self.rng)
+
+    def get_observations(self):
+        cue, first = torch.eye(3)[self.cue], self.episode_length_buf[:, None] == 0
+        shown = {"match": cue, "masked": cue, "recall": cue * first, "echo": cue * 0}[self.task]
+        mask = {"masked": cue == 0, "echo": (cue == 1) | ~first}.get(self.task, cue >= 0)
+        clock = self.episode_length_buf[:, None] / 4
+        return TensorDict({"policy": torch.cat([shown, clock], 1), "mask": mask}, batch_size=[self.num_envs])
+
+    def step(self, actions):
+        assert actions.dtype == torch.int64 and actions.shape == (self.num_envs, 1)
+        assert self.get_observations()["mask"].gather(1, actions).all(), "A masked action was taken."
+        self.episode_length_buf = self.episode_length_buf + 1
+        dones = self.episode_length_buf == 4
+        right = actions[:, 0] == ((self.cue + 1) % 3 if self.task == "masked" else self.cue)
+        rewards = 4.0 * (right & dones) if self.task == "recall" else right.float()
+        self.cue = torch.where(dones, self.draw(), self.cue)
+        self.episode_length_buf = self.episode_length_buf * ~dones
+        return self.get_observations(), rewards, dones, {}
+
+    def clone_states(self, sources):
+        self.cue, self.episode_length_buf = self.cue[sources], self.episode_length_buf[sources]
+        return self.get_observations()

@@ -1,0 +1,108 @@
+"""Non-finite numbers, waiting for the device, and several ranks."""
+
+import multiprocessing
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from toy_envs import REPLAY, ChoiceEnv, PointEnv, collect, flat_weights, make_runner, train, update
+
+# Each needs a number from the device, for the host or for the shape of its result.
+WAITS = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "normal.", "multinomial", "equal")
+
+
+class WaitRecorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.waits = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = str(func).removeprefix("aten.")
+        by_mask = name.startswith(("index.", "index_put")) and any(
+            i is not None and i.dtype == torch.bool for i in args[1]
+        )
+        if by_mask or name.startswith(WAITS):
+            self.waits.append(name)
+        return func(*args, **(kwargs or {}))
+
+
+def as_on_a_gpu(runner):
+    runner.alg._on_host = False
+    return runner
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_steps_and_minibatches_never_wait_for_the_device(discrete):
+    actor = {"class_name": "rl_ext:CategoricalActor", "action_mask": "mask", "distribution_cfg": None}
+    env = ChoiceEnv("masked") if discrete else PointEnv(final_obs=True)
+    # SGD, because on a CPU Adam reads its step count in a way that looks like a wait.
+    options = {"schedule": "fixed", "optimizer": "sgd", "replay_rollouts": 3, "refresh_targets": True}
+    runner = as_on_a_gpu(make_runner(env, actor=actor if discrete else None, **options))
+    train(runner, 2)
+    alg, obs, recorder = runner.alg, env.get_observations(), WaitRecorder()
+    for _ in range(8):
+        with recorder:
+            actions = alg.act(obs)
+        obs, *outcome = env.step(actions)
+        with recorder:
+            alg.process_env_step(obs, *outcome)
+    alg.compute_returns(obs)
+    with recorder:
+        alg.learner.run()
+    assert recorder.waits == []
+    alg.schedule = "adaptive"
+    with recorder:
+        alg.learner.run()
+    assert len(recorder.waits) == 6
+
+
+@pytest.mark.parametrize("on_host", [True, False])
+def test_a_non_finite_gradient_is_skipped_and_counted(on_host):
+    runner = make_runner(**REPLAY)
+    runner.alg._on_host = on_host
+    poison = iter([1, torch.nan, 1, 1, torch.inf, 1])
+    next(runner.alg.critic.parameters()).register_hook(lambda grad: grad * next(poison))
+    metrics = train(runner, 1)[1]
+    assert metrics["Optimizer/skipped_steps"] == 2
+    assert flat_weights(runner).isfinite().all() and torch.tensor(list(metrics.values())).isfinite().all()
+
+
+@pytest.mark.parametrize("on_host", [True, False])
+def test_a_non_finite_observation_harms_neither_weights_nor_normalisers(on_host):
+    runner = make_runner(**REPLAY)
+    runner.alg._on_host = on_host
+    runner.env.position[3, 0] = torch.nan
+    seen = torch.cat([step["obs"]["policy"] for step in collect(runner)])
+    assert update(runner)["Optimizer/skipped_steps"] > 0
+    torch.testing.assert_close(runner.alg.actor.obs_normalizer.mean, seen[seen.isfinite().all(1)].mean(0))
+    assert train(runner, 4)[1]["Optimizer/skipped_steps"] == 0
+    assert flat_weights(runner).isfinite().all()
+
+
+def train_rank(rank, folder):
+    torch.set_num_threads(1)
+    runner = make_runner(PointEnv(seed=rank), seed=rank, **REPLAY)
+    # The stock runner allows only NCCL, so join the ranks by hand.
+    torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    alg = runner.alg
+    alg.is_multi_gpu, alg.gpu_global_rank, alg.gpu_world_size = True, rank, 2
+    alg.broadcast_parameters()
+    start = torch.nn.utils.parameters_to_vector(alg.actor.parameters()).detach()
+    train(runner, 3)
+    end = torch.nn.utils.parameters_to_vector([*alg.actor.parameters(), *alg.critic.parameters()]).detach()
+    torch.save((start, end, alg.learning_rate), folder / f"{rank}.pt")
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.slow
+def test_two_ranks_keep_the_same_weights_and_rate(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    ranks = [multiprocessing.get_context("spawn").Process(target=train_rank, args=(i, tmp_path)) for i in range(2)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(120)
+        rank.kill()
+    (start, first, first_rate), (_, second, second_rate) = (torch.load(tmp_path / f"{i}.pt") for i in range(2))
+    assert torch.equal(first, second) and first_rate == second_rate != 1e-3
+    assert not torch.equal(first[: len(start)], start)
