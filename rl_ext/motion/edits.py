@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
-from rl_ext.motion.limbs import hinges_to, posed
+from rl_ext.motion.limbs import depths, posed
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
 
@@ -15,7 +15,7 @@ def mirror_map(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     """Return `(order, signs)`, both [J]: the mirror image of `angles` is `signs * angles[order]`."""
     data = posed(robot, np.concatenate([robot.standing[:7], np.zeros(len(robot.joint_names))]))
     anchors, axes = data.xanchor[1:], data.xaxis[1:]
-    depth = np.array([hinges_to(robot, body).index(j) for j, body in enumerate(robot.model.jnt_bodyid[1:])])
+    depth = depths(robot)
     alignment = (axes * [-1, 1, -1]) @ axes.T  # An axis of rotation reflects with the opposite signs to a point.
     distance = np.linalg.norm((anchors * [1, -1, 1])[:, None] - anchors, axis=-1)
     mismatch = distance + 1 - np.abs(alignment) + np.abs(depth[:, None] - depth)

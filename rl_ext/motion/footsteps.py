@@ -108,9 +108,10 @@ def pressure_path(steps: list[Step], stance: np.ndarray, centre: np.ndarray, fra
     return np.column_stack([np.interp(np.arange(frames), list(knots), column) for column in points.T])
 
 
-def pendulum_path(pressure: np.ndarray, height: float) -> np.ndarray:
-    """Return the bounded centre of mass [T, 2] of a linear inverted pendulum: c - (height / g) c'' = pressure."""
-    stiffness = height / _GRAVITY * FPS**2
-    bands = np.tile([[-stiffness], [1 + 2 * stiffness], [-stiffness]], len(pressure))
-    bands[1, [0, -1]] -= stiffness  # At rest at both ends.
+def pendulum_path(pressure: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """Return the bounded centre of mass c [T, 2] at `height` z [T], from c - z / (g + z'') c'' = pressure."""
+    rising = np.pad(np.diff(height, 2), 1, mode="edge") * FPS**2
+    stiffness = height / (_GRAVITY + rising) * FPS**2
+    bands = np.stack([-np.roll(stiffness, 1), 1 + 2 * stiffness, -np.roll(stiffness, -1)])
+    bands[1, [0, -1]] -= stiffness[[0, -1]]  # At rest at both ends.
     return solve_banded((1, 1), bands, pressure)

@@ -24,6 +24,14 @@ def hinges_to(robot: Robot, body: int) -> list[int]:
     return hinges_to(robot, robot.model.body_parentid[body]) + own
 
 
+def depths(robot: Robot) -> np.ndarray:
+    """Return how many hinges lie between the root and each hinge, [J]."""
+    parents, counts = robot.model.dof_parentid[6:].tolist(), [-1]  # The free joint has degrees of freedom 0 to 5.
+    for parent in parents:
+        counts.append(counts[parent - 5] + 1)
+    return np.array(counts[1:])
+
+
 class Limb:
     """The chain from the root to one body, as a product of exponentials about the standing pose."""
 

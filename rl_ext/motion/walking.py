@@ -17,36 +17,37 @@ _ARM_SWING = 0.9  # Shoulder radians per metre that the feet are apart.
 
 def walk(robot: Robot, command: np.ndarray) -> np.ndarray:
     """Return qpos [T, nq] at `FPS` that starts from standing and follows `command` [T, 3]: vx, vy, yaw rate."""
-    legs = _legs(robot)
-    frames = len(command)
-    command = np.pad(command, ((0, 3 * FPS), (0, 0)), mode="edge")  # The pendulum leans into steps yet to come.
+    legs, wanted = _legs(robot), len(command)
+    frames = wanted + FPS  # The pendulum leans into steps yet to come, so walk on, and cut the end off.
+    command = np.pad(command, ((0, 3 * FPS), (0, 0)), mode="edge")
     stance = np.array([[*leg.tip[:2], 0] for leg in legs])
-    standing_com = posed(robot, robot.standing).subtree_com[1]
+    rest = posed(robot, robot.standing).subtree_com[1]
     steps = footsteps.plan_steps(command, stance)
-    pressure = footsteps.pressure_path(steps, stance, standing_com[:2] - stance[:, :2].mean(0), len(command))
+    pressure = footsteps.pressure_path(steps, stance, rest[:2] - stance[:, :2].mean(0), frames)
     feet = footsteps.foot_paths(steps, stance, len(command))[:frames]
     onset = footsteps.smoothstep(np.arange(frames) / (0.5 * FPS))  # Makes frame 0 the standing pose exactly.
-    com = footsteps.pendulum_path(pressure, standing_com[2])[:frames]
-    com = standing_com[:2] + onset[:, None] * (com - standing_com[:2])
+
+    def balanced(height: np.ndarray) -> np.ndarray:
+        return rest[:2] + onset[:, None] * (footsteps.pendulum_path(pressure, height) - rest[:2])
 
     yaw = footsteps.integrate(command)[:frames, 2]
     lean = 0.08 * gaussian_filter1d(command[:frames, 0], 0.2 * FPS) * onset
     root = Rotation.from_euler("ZY", np.column_stack([yaw, lean]))
     qpos = np.tile(robot.standing, (frames, 1))
-    qpos[:, :2] = com - rotate(standing_com[:2], yaw)
+    qpos[:, :2] = balanced(np.full(frames, rest[2])) - rotate(rest[:2], yaw)
     qpos[:, 3:7] = root.as_quat(scalar_first=True)
     _swing_arms(robot, qpos, rotate(feet[:, 0, :2] - feet[:, 1, :2], -yaw)[:, 0])
     qpos[:, 2] -= onset * _crouch(legs, qpos, root, feet)
     for _ in range(3):  # The limbs carry mass too, so move the pelvis until the whole body is on the pendulum's path.
-        _place_feet(robot, legs, qpos, root, feet)
-        qpos[:, :2] += 1.15 * (com - _centre_of_mass(robot, qpos)[:, :2])  # The feet stay behind, hence over 1.
-    error = _place_feet(robot, legs, qpos, root, feet)
+        _place_feet(legs, qpos, root, feet)
+        com = _centre_of_mass(robot, qpos)
+        qpos[:, :2] += 1.15 * (balanced(com[:, 2]) - com[:, :2])  # The feet stay behind, hence over 1.
+    error = _place_feet(legs, qpos, root, feet)
+    qpos[:, 2] -= onset * forward_kinematics(robot, robot.standing[None], ()).sole_height.min()  # Settle on the floor.
     angles = np.clip(qpos[:, 7:], *robot.joint_limits.T)  # In the hardest turns a foot tips onto its edge a little.
     feasible = error < 1e-3 and np.abs(angles - qpos[:, 7:]).max() < 0.1
     require(feasible, "This robot's legs cannot take the built-in steps. Give your own motions.")
-    qpos[:, 7:] = angles
-    qpos[:, 2] -= onset * forward_kinematics(robot, robot.standing[None], ()).sole_height.min()  # Settle on the floor.
-    return qpos
+    return np.hstack([qpos[:, :7], angles])[:wanted]
 
 
 def _legs(robot: Robot) -> list[Limb]:
@@ -83,11 +84,12 @@ def _crouch(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray
     return gaussian_filter1d(maximum_filter1d(needed, FPS), 0.15 * FPS)
 
 
-def _place_feet(robot: Robot, legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> float:
+def _place_feet(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> float:
     """Set the leg angles in `qpos`, and return the largest error left."""
     errors, to_root = [], root.inv()
     for leg, foot in zip(legs, feet.transpose(1, 0, 2), strict=True):
-        pos_w = np.column_stack([foot[:, :2], robot.standing[2] + leg.tip[2] + foot[:, 3]])
+        # Frame 0 is the standing pose, which gives the ankle's height on the floor.
+        pos_w = np.column_stack([foot[:, :2], qpos[0, 2] + leg.tip[2] + foot[:, 3]])
         turn_b = to_root.as_matrix() @ Rotation.from_euler("ZY", foot[:, [2, 4]]).as_matrix()
         qpos[:, 7 + leg.joints], error = leg.solve(to_root.apply(pos_w - qpos[:, :3]), turn_b, qpos[:, 7 + leg.joints])
         errors.append(error)
