@@ -1,44 +1,141 @@
 """From what a user types to clips."""
 
 import glob
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from rl_ext.errors import require
+from rl_ext.errors import UsageError, require
+from rl_ext.motion.checks import find_problems
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.gaits import builtin_clips
 from rl_ext.motion.options import ReadOptions
+from rl_ext.motion.readers import sonic_folder
+from rl_ext.motion.readers.detect import Reading, read_path
+from rl_ext.motion.text import plain, some
 from rl_ext.sim.robot import Robot
 
 __all__ = ["ReadOptions", "load_clips"]
 
+_SUFFIXES = (".npz", ".csv", ".tsv", ".pkl", ".motion", ".pt")  # What counts as a motion inside a folder.
+_BUILTIN = "builtin:"
+_MOST_NOTICES = 8
 
-def _to_stderr(message: str) -> None:
+
+def to_stderr(message: str) -> None:
     print(message, file=sys.stderr)
 
 
 def load_clips(
     motions: Sequence[str],
     robot: Robot,
-    options: ReadOptions = ReadOptions(),  # noqa: B008 (frozen)
-    notify: Callable[[str], None] = _to_stderr,
+    options: ReadOptions = ReadOptions(),  # noqa: B008 (It is frozen.)
+    notify: Callable[[str], None] = to_stderr,
 ) -> list[Clip]:
-    """Read each file, folder, glob or `builtin:NAME`. Clips keep their own rate and get unique names."""
-    clips: list[Clip] = []
-    for motion in motions:
-        if motion.startswith("builtin:"):
-            clips += builtin_clips(motion.removeprefix("builtin:"), robot)
+    """Read each file, folder, glob or `builtin:NAME`, in the order given and then by path.
+
+    Clips keep their own rate and values, and get unique names. `notify` hears what was assumed, and of problems.
+    """
+    readings = read_motions(motions, robot, options)
+    for notice in notices(readings):
+        notify(notice)
+    clips = [reading.clip for reading in readings]
+    checked = ((clip.name, find_problems(clip, robot, floor_stride=max(1, int(clip.fps / 4)))) for clip in clips)
+    faulty = [f"{name}: {'; '.join(map(str, problems))}." for name, problems in checked if problems]
+    for line in faulty[:_MOST_NOTICES]:
+        notify(line)
+    if len(faulty) > _MOST_NOTICES:
+        notify(f"{len(faulty) - _MOST_NOTICES} more clips have problems. `rl-ext motion info` lists them.")
+    return clips
+
+
+def read_motions(
+    motions: Sequence[str], robot: Robot, options: ReadOptions, errors: list[str] | None = None
+) -> list[Reading]:
+    """Read all that `motions` name. An unreadable file raises, unless there is a list `errors` to report it in."""
+    require(motions, "No motion was given. Name a file, a folder, a glob or builtin:gaits.")
+    found: dict[str, str | Path] = {}  # Each once, however often it is named.
+    for item in (item for motion in motions for item in _expand(motion)):
+        found.setdefault(os.path.realpath(item) if isinstance(item, Path) else item, item)
+    readings: list[Reading] = []
+    builtins: dict[str, Reading] = {}
+    for item in found.values():
+        if isinstance(item, str):
+            new = [clip for clip in builtin_clips(item.removeprefix(_BUILTIN), robot) if clip.name not in builtins]
+            builtins |= {clip.name: Reading(clip, _BUILTIN + clip.name, "builtin", []) for clip in new}
+            readings += [builtins[clip.name] for clip in new]
             continue
-        paths = sorted(Path(motion).rglob("*.npz") if Path(motion).is_dir() else map(Path, glob.glob(motion)))  # noqa: PTH207
-        require(paths, f"No motion file at {motion}.")
-        for path in paths:
-            with np.load(path) as file:
-                columns = [7 + file["joint_names"].tolist().index(name) for name in robot.joint_names]
-                qpos = file["qpos"][:, [*range(7), *columns]].astype(np.float32)
-                clips.append(Clip(path.stem, qpos, float(file["fps"]), tuple(robot.joint_names)))
-    names = [clip.name for clip in clips]
-    return [replace(c, name=f"{c.name}_{i}") if names.count(c.name) > 1 else c for i, c in enumerate(clips)]
+        try:
+            readings += read_path(item, robot, options)
+        except UsageError as error:
+            if errors is None:
+                raise
+            errors.append(str(error))
+    layouts = sorted({reading.layout for reading in readings})
+    require(
+        errors or options.layout in (None, *layouts),
+        f"No file fits --layout {options.layout}. They are: {', '.join(layouts)}. Leave the flag out.",
+    )
+    return _with_unique_names(readings)
+
+
+def notices(readings: Sequence[Reading]) -> list[str]:
+    """Say what was chosen or assumed, once for all the clips that it holds for."""
+    names = defaultdict(list)
+    for reading in readings:
+        if reading.notes or reading.layout not in ("builtin", "rl_ext_npz"):
+            names["; ".join([f"read as {reading.layout}", *reading.notes])].append(reading.clip.name)
+    return [f"{some(clips)}: {notice}." for notice, clips in names.items()]
+
+
+def _expand(motion: str) -> list[str | Path]:
+    if motion.startswith(_BUILTIN):
+        return [motion]
+    text = os.path.expanduser(motion)  # noqa: PTH111 (Path's raises for an unknown user.)
+    # A name such as "take[1].csv" is a file before it is a pattern.
+    matches = [text] if os.path.lexists(text) else sorted(glob.glob(text, recursive=True))  # noqa: PTH207
+    require(matches, f"No file or folder matches {plain(motion)!r}. Built-in motions are spelt like builtin:walk.")
+    try:
+        paths = [path for match in matches for path in _walk(Path(match), set())]
+    except OSError as error:
+        raise UsageError(plain(f"Cannot read {error.filename}: {error.strerror}.")) from None
+    if matches != [text] and text.endswith("*"):  # A pattern such as "clips/*" also catches the licence.
+        paths = [path for path in paths if _could_be_motion(path)]
+    require(paths, f"{plain(motion)} holds no motion files ({', '.join(_SUFFIXES)}).")
+    return list(paths)
+
+
+def _could_be_motion(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES or path.is_dir()
+
+
+def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yield the files and SONIC folders at or under `path`, following links to folders once."""
+    if not path.is_dir():
+        yield path.parent if path.name in sonic_folder.PARTS and sonic_folder.matches(path.parent) else path
+    elif sonic_folder.matches(path):
+        yield path
+    elif path.resolve() not in visited:
+        visited.add(path.resolve())
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith(".") and _could_be_motion(child):
+                yield from _walk(child, visited)
+
+
+def _with_unique_names(readings: list[Reading]) -> list[Reading]:
+    """Tell namesakes apart by their folder, then by a number. Names are safe as file names."""
+    counts = Counter(reading.clip.name for reading in readings)
+    named: dict[str, Reading] = {}
+    repeats: Counter[str] = Counter()
+    for reading in readings:
+        folder = "builtin" if reading.layout == "builtin" else Path(reading.origin).absolute().parent.name
+        base = reading.clip.name if counts[reading.clip.name] == 1 else f"{plain(folder)}_{reading.clip.name}"
+        name = base = base.replace("/", "_").replace("\\", "_")
+        while name.casefold() in named:
+            repeats[base] += 1
+            name = f"{base}_{repeats[base] + 1}"
+        named[name.casefold()] = reading._replace(clip=replace(reading.clip, name=name))
+    return list(named.values())

@@ -1,0 +1,110 @@
+"""From a file's bytes to named fields, whatever the motion's layout."""
+
+import bz2
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_ext.errors import UsageError, require
+from rl_ext.motion.readers.pickles import unpickle
+from rl_ext.motion.readers.tables import Table, parse_table
+
+MAX_BYTES = 512 * 2**20
+"""The most that one file may hold, on disk or unpacked."""
+
+_DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[], Any]] = {  # What joblib compresses with.
+    (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda", b"\x1f\x8b"): lambda: zlib.decompressobj(wbits=47),
+    (b"BZh",): bz2.BZ2Decompressor,
+    (b"\xfd7zXZ", b"\x5d\x00\x00"): lzma.LZMADecompressor,
+}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError, OverflowError)
+
+
+def open_file(path: Path) -> Table | Mapping[str, Any]:
+    """Return the table, or the named fields, in the file at `path`."""
+    require(path.is_file(), "There is no such file.")
+    _check_size(path.stat().st_size)
+    data = path.read_bytes()
+    require(data, "The file is empty.")
+    require(
+        not data.startswith(b"version https://git-lfs"),
+        "It is a Git LFS pointer, not the motion itself. Run `git lfs pull` in its repository.",
+    )
+    try:
+        content = _decode(data)
+    except UsageError:
+        raise
+    except _DAMAGE as error:
+        raise UsageError(f"The file is cut short or damaged ({error}). Copy it again.") from None
+    if not isinstance(content, Table | Mapping):
+        raise UsageError("It holds no dictionary of named arrays, so it is in no known motion layout.")
+    return content
+
+
+def _check_size(size: int) -> None:
+    require(size <= MAX_BYTES, f"It holds more than the limit of {MAX_BYTES >> 20} MiB. Split it into shorter clips.")
+
+
+def _decode(data: bytes) -> Any:
+    if data.startswith(b"PK\x03\x04"):
+        return _unzip(zipfile.ZipFile(io.BytesIO(data)))
+    if data.startswith(b"\x80"):
+        return unpickle(data)
+    for signatures, decompressor in _DECOMPRESSORS.items():
+        if data.startswith(signatures):
+            data = decompressor().decompress(data, MAX_BYTES + 1)
+            _check_size(len(data))
+            return unpickle(data)
+    require(not data.startswith(b"\x93NUMPY"), "It is one bare array. Save an npz of qpos, fps and joint_names.")
+    require(b"\0" not in data, "It is not an npz, a pickle, a torch file or UTF-8 text. Save a table as UTF-8 CSV.")
+    # Only a title can hold more than ASCII, so a character in another encoding does no harm.
+    return parse_table(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace"))
+
+
+def _unzip(archive: zipfile.ZipFile) -> Any:
+    _check_size(sum(member.file_size for member in archive.infolist()))
+    for name in archive.namelist():
+        if name.endswith("/data.pkl"):
+            prefix = name.removesuffix(".pkl")
+            return unpickle(archive.read(name), cache(lambda key, prefix=prefix: archive.read(f"{prefix}/{key}")))
+    fields = _Npz(archive)
+    require(fields, "It is a zip archive with no arrays. Unpack it, or save a spreadsheet as CSV.")
+    return fields
+
+
+class _Npz(Mapping[str, Any]):
+    """Like `np.load`, but an array of objects, as joint names often are, goes through our own unpickler."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._keys:
+            raise KeyError(key)
+        npy = np.lib.format
+        try:
+            stream = io.BytesIO(self._archive.read(f"{key}.npy"))
+            read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+            shape, fortran, dtype = read_header(stream)
+            if not dtype.hasobject:
+                return np.frombuffer(stream.read(), dtype).reshape(shape, order="F" if fortran else "C")
+        except Exception as error:  # NumPy parses the header as Python text, which can fail in many ways.
+            raise UsageError(f"Its array {key!r} is cut short or damaged ({error}). Copy the file again.") from None
+        return unpickle(stream.read())
