@@ -6,6 +6,7 @@ so neither a trace nor a recurrent state can run from one rollout into another.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -53,7 +54,7 @@ class RolloutBuffer:
         start = (self.finished - 1 - age) % self.capacity * self.num_envs
         return slice(start, start + self.num_envs)
 
-    def record(self, store: Tensors, entries: Iterable[tuple[str, Tensor]]) -> None:
+    def record(self, store: Tensors, entries: Iterable[tuple[str, Any]]) -> None:
         """Copy tensors [N, ...] into one of this buffer's dicts, at the current step."""
         columns = self.columns_of(-1)
         for name, value in entries:

@@ -114,5 +114,7 @@ class Learner:
         usable = int(count)
         if usable > 0:
             obs = obs if usable == len(finite) else obs[finite]
-            for model in (alg.actor, alg.critic, *([alg.rnd] if alg.rnd else [])):
-                model.update_normalization(obs)
+            alg.actor.update_normalization(obs)
+            alg.critic.update_normalization(obs)
+            if alg.rnd:
+                alg.rnd.update_normalization(obs)

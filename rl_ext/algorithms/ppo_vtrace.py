@@ -54,7 +54,7 @@ class PPOVtrace(PPO):
             self.optimizer = OPTIMIZERS[optimizer]([self.actor, self.critic], self.learning_rate)
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
-        self._obs_groups = list(storage.observations.keys())
+        self._obs_groups = list(map(str, storage.observations.keys()))
         # Any other kind of critic may read groups that it does not list.
         self._critic_groups = list(critic.obs_groups) if type(critic) in (MLPModel, RNNModel) else self._obs_groups
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)

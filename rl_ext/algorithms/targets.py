@@ -23,7 +23,7 @@ def start_update(alg: "PPOVtrace", newest_is_fresh: bool) -> Tensors:
     planned, ages = buffer.plan(min(alg.num_learning_epochs, buffer.kept))
     newest = buffer.columns_of(0)
     fields["old_log_probs"][:, newest] = fields["log_probs"][:, newest]
-    stats = {}
+    stats: Tensors = {}
     for age in ages.unique().tolist():
         columns = planned[ages == age].to(alg.device)
         if age > 0 or not newest_is_fresh:

@@ -38,7 +38,7 @@ class CategoricalActor(MLPModel):
             f"{type(self).__name__} cannot use a {type(self.distribution).__name__}. Leave distribution_cfg out.",
         )
         if action_mask is not None:
-            groups = list(obs.keys())
+            groups = list(map(str, obs.keys()))
             require(action_mask in groups, f"action_mask={action_mask!r} is not among the groups: {', '.join(groups)}.")
             shape = list(obs[action_mask].shape)
             require(shape[1:] == [output_dim], f"The mask {action_mask!r} must be [N, {output_dim}], got {shape}.")
