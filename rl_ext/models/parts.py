@@ -1,9 +1,12 @@
 """What the latent actors are made of. A part holds its own normaliser, so it can move between stages alone."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
 import torch
-from rsl_rl.modules import MLP, EmpiricalNormalization
+from rsl_rl.modules import EmpiricalNormalization
+from rsl_rl.utils import resolve_nn_activation
 from tensordict import TensorDict
 from torch import Tensor, nn
 
@@ -50,6 +53,10 @@ class Encoder(nn.Module):
         super().__init__()
         self.inputs = inputs
         self.mlp = make_mlp(inputs.size, output_dim, hidden_dims, activation)
+
+    @property
+    def last_layer(self) -> Any:
+        return self.mlp[-1]
 
     def forward(self, obs: Obs) -> Tensor:
         return self.mlp(self.inputs(obs)).float()
@@ -102,6 +109,10 @@ class Decoder(nn.Module):
         self.calibrated.fill_(1)
 
 
-def make_mlp(input_dim: int, output_dim: int, hidden_dims: Sequence[int], activation: str) -> MLP:
+def make_mlp(input_dim: int, output_dim: int, hidden_dims: Sequence[int], activation: str) -> nn.Sequential:
+    """Build a plain MLP. rsl_rl's cannot be traced once its layers have adapters."""
     require(hidden_dims and min(hidden_dims) >= 1, f"A network needs hidden sizes above 0, got {hidden_dims}.")
-    return MLP(input_dim, output_dim, list(hidden_dims), activation)
+    layers: list[nn.Module] = []
+    for size_in, size_out in pairwise([input_dim, *hidden_dims, output_dim]):
+        layers += [nn.Linear(size_in, size_out), resolve_nn_activation(activation)]
+    return nn.Sequential(*layers[:-1])

@@ -41,7 +41,7 @@ class TokenTracker(LatentActor):
         inputs = Inputs(obs, self.obs_groups, obs_normalization)
         self.encoder = Encoder(inputs, self.quantizer.size, hidden_dims, activation)
         with torch.no_grad():  # Wide enough to reach several levels. With one, the decoder has nothing to learn from.
-            self.encoder.mlp[-1].weight.mul_(3)
+            self.encoder.last_layer.weight.mul_(3)
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         self.decoder = Decoder(state, self.quantizer.size, output_dim, decoder_dims, activation)
 

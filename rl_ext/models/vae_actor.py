@@ -64,7 +64,7 @@ class VAEActor(LatentActor):
             inputs = Inputs(obs, posterior_groups, obs_normalization)
             self.posterior = GaussianEncoder(inputs, 2 * latent_dim, posterior_dims, activation)
             with torch.no_grad():
-                self.posterior.mlp[-1].bias[latent_dim:] = _FIRST_POSTERIOR_LOGVAR
+                self.posterior.last_layer.bias[latent_dim:] = _FIRST_POSTERIOR_LOGVAR
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         self.decoder = Decoder(state, latent_dim, output_dim, decoder_dims, activation)
         self.decoder.requires_grad_(bool(posterior_groups))
@@ -78,8 +78,8 @@ class VAEActor(LatentActor):
         latents = {keys.LATENT_MU_KEY: mu, keys.LATENT_LOGVAR_KEY: logvar}
         if posterior:
             assert self.posterior is not None
-            shift, logvar = self.posterior.moments(obs)
-            mu = mu + shift
+            # Not an offset on the prior's mean, whose small KL gradient would drown in that of the actions.
+            mu, logvar = self.posterior.moments(obs)
             latents |= {keys.PRIVILEGED_LATENT_MU_KEY: mu, keys.PRIVILEGED_LATENT_LOGVAR_KEY: logvar}
         sample = mu
         if normal is not None:
