@@ -1,5 +1,6 @@
 """Typed configs from plain data, such as a TOML file or a checkpoint's JSON."""
 
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -22,3 +23,8 @@ def parse_config(kind: type[Cfg], data: Any, source: object) -> Cfg:
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
         raise UsageError(f"{source} has a wrong setting. {'; '.join(faults)}") from None
+
+
+def checked(config: Cfg) -> Cfg:
+    """Return a config that was built from flags, after the checks that a stored one gets."""
+    return parse_config(type(config), asdict(config), "The command")  # type: ignore[call-overload]

@@ -29,7 +29,9 @@ class StartSampler(nn.Module):
 
     def record(self, frames: Tensor, failed: Tensor) -> None:
         """Count one step of each world."""
-        self.counts.index_add_(0, self._bin_of_frame[frames], nn.functional.pad(failed.float()[:, None], (1, 0), value=1))
+        self.counts.index_add_(
+            0, self._bin_of_frame[frames], nn.functional.pad(failed.float()[:, None], (1, 0), value=1)
+        )
 
     def probabilities(self) -> Tensor:
         """Return each bin's chance of being drawn."""

@@ -1,5 +1,6 @@
 """Follow motion clips."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from rl_ext.envs.task import Interface, Outcome, Task, Worlds, constant
 from rl_ext.errors import require
+from rl_ext.motion.clip import Clip
+from rl_ext.motion.edits import mirrored
 from rl_ext.motion.library import Library
 from rl_ext.schema import Checked
 from rl_ext.sim.kinematics import forward_kinematics
@@ -108,8 +111,12 @@ class Tracking(Task):
     failure_causes = ("height", "rotation", "drift")
     metric_names = ("relative_error_mm", "drift_mm")
 
-    def __init__(self, cfg: TrackingCfg, robot: Robot, library: Library, interface: TrackingInterface, substeps: int):
+    def __init__(
+        self, cfg: TrackingCfg, robot: Robot, clips: Sequence[Clip], interface: TrackingInterface, substeps: int
+    ) -> None:
         super().__init__()
+        mirrors = [mirrored(clip, robot) for clip in clips] if cfg.mirror else []
+        library = Library.from_clips([*clips, *mirrors], max(REFERENCE_OFFSETS))
         self.cfg, self.interface, self._anchor = cfg, interface, robot.anchor
         self.sampler = StartSampler(library, cfg.failure_share)
         self._num_ends = len(robot.end_bodies)

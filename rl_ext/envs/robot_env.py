@@ -91,7 +91,10 @@ class RobotEnv(VecEnv):
         """Return means since the last call: the task's metrics, and how often a step ends an episode, by cause."""
         *totals, steps = self._totals.tolist()
         self._totals.zero_()
-        names = [*(f"End/{cause}" for cause in self._causes), *(f"Task/{n}" for n in (*self.task.metric_names, "reward"))]
+        names = [
+            *(f"End/{cause}" for cause in self._causes),
+            *(f"Task/{n}" for n in (*self.task.metric_names, "reward")),
+        ]
         return {name: total / max(steps, 1) for name, total in zip(names, totals, strict=True)}
 
     def _write_targets(self) -> None:

@@ -1,0 +1,5 @@
+"""`python -m rl_ext`, the form that torchrun takes."""
+
+from rl_ext.cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The `rl-ext` command. Each subcommand is imported when it is chosen, so that help comes at once."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
+
+from rl_ext.errors import UsageError
+from rl_ext.workflows.console import notify
+
+_COMMANDS = {
+    "list": ("commands:list_recipes", "show the recipes and the pretrained policies"),
+    "train": ("commands:train", "train a recipe"),
+    "eval": ("evaluate:evaluate", "score a policy"),
+    "play": ("play:play", "watch a policy in a browser, a window or a video"),
+    "export": ("export:export", "write a policy as ONNX"),
+    "motion": ("", "inspect, convert, watch or download clips"),
+    "bench": ("bench:bench", "measure this machine's speed"),
+}
+_MOTION_COMMANDS = {
+    "info": ("motion:info", "show each clip's layout, rate, length and problems"),
+    "convert": ("motion:convert", "write a clip in our own layout"),
+    "play": ("play:play_motion", "watch clips"),
+    "fetch": ("motion:fetch", "download public clips"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch("rl-ext", _COMMANDS, list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModuleNotFoundError as error:
+        notify(f'error: {error}. The commands need the simulator: run `pip install ".[sim]"` in the checkout.')
+        sys.exit(1)
+    except (UsageError, OSError) as error:
+        notify(f"error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(program: str, commands: Mapping[str, tuple[str, str]], args: list[str]) -> None:
+    if not args or args[0] in ("-h", "--help"):
+        print(f"usage: {program} COMMAND [--help]\n")
+        print("\n".join(f"  {name:8} {summary}" for name, (_, summary) in commands.items()))
+        return
+    name, *rest = args
+    if name not in commands:
+        raise UsageError(f"{program} has no command {name!r}. Choose from: {', '.join(commands)}.")
+    if name == "motion":
+        _dispatch(f"{program} motion", _MOTION_COMMANDS, rest)
+        return
+    command = resolve_name(f"rl_ext.workflows.{commands[name][0]}")
+    if name == "train":  # Its flags depend on the recipe.
+        command(rest)
+    else:
+        import tyro
+
+        tyro.cli(command, args=rest, prog=f"{program} {name}", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,80 @@
+"""One iteration of collecting and learning: in turn, or side by side."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+from rsl_rl.env import VecEnv
+from rsl_rl.utils.logger import Logger
+from tensordict import TensorDict
+
+from rl_ext.algorithms.ppo_vtrace import PPOVtrace
+from rl_ext.sim.placement import Placement
+
+
+class Iteration(NamedTuple):
+    losses: dict[str, float]
+    stats: dict[str, float]
+    collect_seconds: float
+    learn_seconds: float
+
+
+class Collector:
+    """Collects a rollout, then learns from it."""
+
+    def __init__(self, alg: Any, env: VecEnv, logger: Logger, placement: Placement) -> None:
+        self._alg, self._env, self._logger, self._placement = alg, env, logger, placement
+
+    def iterate(self) -> Iteration:
+        began = time.perf_counter()
+        torch.set_num_threads(1)  # Idle torch threads spin, on the cores that the physics needs.
+        obs = self._roll_out(self._alg)
+        collected = time.perf_counter()
+        torch.set_num_threads(self._placement.threads)
+        with torch.inference_mode():
+            self._alg.compute_returns(obs)
+        losses, stats = self._alg.update()
+        return Iteration(losses, stats, collected - began, time.perf_counter() - collected)
+
+    def close(self) -> None:
+        """Free what the collector holds."""
+
+    @torch.inference_mode()
+    def _roll_out(self, alg: Any) -> TensorDict:
+        env, device = self._env, self._placement.device
+        obs, moves = env.get_observations().to(device), torch.device(env.device) != device
+        for _ in range(self._logger.cfg["num_steps_per_env"]):
+            obs, rewards, dones, extras = env.step(alg.act(obs))
+            if moves:
+                obs, rewards, dones = obs.to(device), rewards.to(device), dones.to(device)
+            self._logger.process_env_step(dones, extras, alg.process_env_step(obs, rewards, dones, extras))
+        return obs
+
+
+class OverlappedCollector(Collector):
+    """Collects with `twin`, which has the last update's starting weights, on a thread beside the learner."""
+
+    def __init__(self, alg: PPOVtrace, twin: PPOVtrace, env: VecEnv, logger: Logger, placement: Placement) -> None:
+        super().__init__(alg, env, logger, placement)
+        self._twin, self._pool = twin, ThreadPoolExecutor(1)
+
+    def iterate(self) -> Iteration:
+        began = time.perf_counter()
+        torch.set_num_threads(max(1, self._placement.threads // 2))
+        self._twin.actor.load_state_dict(self._alg.actor.state_dict())
+        self._twin.critic.load_state_dict(self._alg.critic.state_dict())
+        if not self._twin.storage.finished:
+            self._twin.storage.finish(self._roll_out(self._twin))
+        self._alg.storage.append(self._twin.storage)
+        rollout = self._pool.submit(self._roll_out, self._twin)
+        from rl_ext.algorithms import targets
+
+        self._alg._data_stats = targets.start_update(self._alg, newest_is_fresh=False)
+        losses, stats = self._alg.update()
+        learned = time.perf_counter()
+        self._twin.storage.finish(rollout.result())
+        return Iteration(losses, stats, time.perf_counter() - learned, learned - began)
+
+    def close(self) -> None:
+        self._pool.shutdown()

@@ -1,0 +1,137 @@
+"""rsl_rl's runner, with a time budget, whole checkpoints and CPU ranks."""
+
+import io
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from rsl_rl.runners import OnPolicyRunner
+from torch import distributed
+
+from rl_ext.algorithms.ppo_vtrace import PPOVtrace
+from rl_ext.configs.recipe import Recipe
+from rl_ext.envs.gym_env import GymEnv
+from rl_ext.envs.robot_env import RobotEnv
+from rl_ext.sim.placement import Placement
+from rl_ext.workflows.collection import Collector, OverlappedCollector
+from rl_ext.workflows.graphed_update import capture_gradients
+
+
+@dataclass
+class Spent:
+    """What a run has used, over all its resumes."""
+
+    iterations: int = 0
+    seconds: float = 0.0
+    steps: int = 0
+    best_reward: float = -math.inf
+
+
+class Runner(OnPolicyRunner):
+    """Iterate over `iterations()` to learn. The caller decides when to save."""
+
+    alg: Any
+    env: RobotEnv | GymEnv
+
+    def __init__(self, env: RobotEnv | GymEnv, recipe: Recipe, placement: Placement, log_dir: str | None) -> None:
+        self.recipe, self.placement, self.spent = recipe, placement, Spent()
+        self.stop_requested = False
+        with redirect_stdout(io.StringIO()):  # rsl_rl prints its models.
+            super().__init__(env, self._rsl_rl_cfg(), log_dir, str(placement.device))
+        self.logger.git_status_repos = []  # Or it would copy the diff of whichever checkout holds the venv.
+        self._first_rate = self.alg.learning_rate
+
+    @property
+    def progress(self) -> float:
+        """The share of the nearest limit that is used."""
+        minutes, iterations = self.recipe.minutes or math.inf, self.recipe.iterations or math.inf
+        return max(self.spent.seconds / (60 * minutes), self.spent.iterations / iterations)
+
+    def iterations(self) -> Iterator[dict[str, float]]:
+        """Learn until a limit is reached or `stop_requested` is set. Yield each iteration's statistics."""
+        self.alg.train_mode()
+        if self.is_distributed:
+            self.alg.broadcast_parameters()
+        if self.placement.device.type == "cuda" and isinstance(self.alg, PPOVtrace):
+            capture_gradients(self.alg)
+        self.logger.init_logging_writer()
+        collector = self._collector()
+        began = time.perf_counter() - self.spent.seconds
+        try:
+            while self._agree_to_go_on():
+                self._follow_schedule()
+                losses, stats, collect_time, learn_time = collector.iterate()
+                self.spent.iterations += 1
+                self.spent.steps += self.recipe.steps_per_env * self.env.num_envs * self.gpu_world_size
+                self.spent.seconds = time.perf_counter() - began
+                stats |= self.env.report()
+                count = self.spent.iterations
+                with redirect_stdout(io.StringIO()):
+                    self.logger.log(count, 0, count, collect_time, learn_time, losses, stats)
+                yield stats
+        finally:
+            collector.close()
+            if self.logger.writer is not None:
+                self.logger.writer.close()
+
+    def state(self) -> dict[str, Any]:
+        """Return all that a resume needs, under rsl_rl's names where it has them."""
+        state = self.alg.save() | {"iter": self.spent.iterations - 1, "infos": None, "spent": asdict(self.spent)}
+        if isinstance(self.env, RobotEnv):
+            state["task"] = self.env.task.state_dict()
+        return state | {"random_state": torch.get_rng_state()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Invert `state`. Episodes start afresh."""
+        self.alg.load(dict(state), None, strict=True)
+        self.spent = Spent(**state["spent"])
+        if isinstance(self.env, RobotEnv):
+            self.env.task.load_state_dict(state["task"])
+        torch.set_rng_state(state["random_state"])
+        if self.placement.device.type == "cuda" or self.gpu_global_rank:  # Their own streams go on from that one.
+            torch.manual_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
+
+    def _rsl_rl_cfg(self) -> dict[str, Any]:
+        return self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
+
+    def _collector(self) -> Collector:
+        if not self.recipe.overlap:
+            return Collector(self.alg, self.env, self.logger, self.placement)
+        cfg = self._rsl_rl_cfg() | {"multi_gpu": None}
+        cfg["algorithm"]["replay_rollouts"] = 1
+        with redirect_stdout(io.StringIO()):
+            twin = self.alg.construct_algorithm(self.env.get_observations(), self.env, cfg, self.device)
+        return OverlappedCollector(self.alg, twin, self.env, self.logger, self.placement)
+
+    def _agree_to_go_on(self) -> bool:
+        """Give all ranks one clock, one decision and the same task statistics."""
+        if self.is_distributed:
+            shared = torch.tensor([self.spent.seconds, self.stop_requested], device=self.device)
+            distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+            self.spent.seconds, stop = shared.tolist()
+            for counts in self.env.task.state_dict().values() if isinstance(self.env, RobotEnv) else ():
+                distributed.all_reduce(counts)
+                counts /= self.gpu_world_size
+        else:
+            stop = self.stop_requested
+        return not stop and self.progress < 1
+
+    def _follow_schedule(self) -> None:
+        self.alg.progress = self.progress
+        if getattr(self.alg, "schedule", "fixed") == "fixed":
+            floor = self.recipe.final_rate
+            self.alg.set_learning_rate(self._first_rate * min(1, floor + (1 - floor) * 2 * (1 - self.progress)))
+
+    def _configure_multi_gpu(self) -> None:
+        """Describe the process group that `train` has joined. rsl_rl's own version insists on NCCL."""
+        self.is_distributed = distributed.is_initialized()
+        self.gpu_world_size = distributed.get_world_size() if self.is_distributed else 1
+        self.gpu_global_rank = distributed.get_rank() if self.is_distributed else 0
+        self.gpu_local_rank = int(os.getenv("LOCAL_RANK", "0"))
+        ranks = {"global_rank": self.gpu_global_rank, "world_size": self.gpu_world_size}
+        self.cfg["multi_gpu"] = ranks if self.is_distributed else None

@@ -1,0 +1,123 @@
+"""Scores of a robot controller, from seeded trials."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from rl_ext.motion.clip import Clip
+from rl_ext.motion.library import Library
+from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.protocol import Variation
+from rl_ext.sim.robot import Robot
+from rl_ext.tasks.tracking import REFERENCE_OFFSETS
+from rl_ext.workflows.controller import Controller, Rollout
+
+_MAX_HEIGHT_ERROR, _MAX_TILT_ERROR, _MAX_DRIFT = 0.25, 0.8, 0.5  # m, difference of cosines, m
+_COMMAND_LOW, _COMMAND_HIGH = (-0.3, -0.3, -0.8), (1.0, 0.3, 0.8)
+_COMMANDS, _COMMAND_STEPS, _SETTLING_STEPS = 4, 250, 100
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One clip at the control rate."""
+
+    qpos: np.ndarray  # [T, nq]
+    qvel: np.ndarray  # [T, nv]
+
+    @classmethod
+    def of(cls, clip: Clip) -> "Reference":
+        library = Library.from_clips([clip], 0)
+        return cls(library.qpos, library.qvel)
+
+    def window(self, frame: int) -> np.ndarray:
+        """Return a tracker's goal when the robot should be at `frame`."""
+        return self.qpos[np.minimum(np.add(frame, REFERENCE_OFFSETS), len(self.qpos) - 1)]
+
+
+def on_the_floor(robot: Robot, qpos: np.ndarray) -> np.ndarray:
+    """Return poses [N, nq] within the joint limits, and lifted where a sole would be under the floor."""
+    qpos = qpos.copy()
+    qpos[:, 7:] = qpos[:, 7:].clip(*robot.joint_limits.T)
+    qpos[:, 2] -= forward_kinematics(robot, qpos, []).sole_height.min(1).clip(max=0)
+    return qpos
+
+
+def track(controller: Controller, clip: Clip, trials: int, seed: int) -> tuple[dict[str, float], np.ndarray]:
+    """Play a whole clip. Return scores, and the relative error in mm at each step, NaN once every trial has failed."""
+    robot, reference = controller.robot, Reference.of(clip)
+    rollout = _disturbed_start(controller, reference.qpos[0], reference.qvel[0], trials, seed)
+    path = []
+    for frame, pose in enumerate(reference.qpos[1:]):
+        rollout.step(reference.window(frame))
+        path.append(rollout.sim.qpos.numpy().copy())
+        if (np.abs(path[-1][:, 2] - pose[2]) > 2 * _MAX_HEIGHT_ERROR).all():
+            break
+    steps = len(path)
+    actual = forward_kinematics(robot, np.concatenate(path), robot.tracked_bodies)
+    wanted = forward_kinematics(robot, reference.qpos[1 : steps + 1].repeat(trials, 0), robot.tracked_bodies)
+    own, theirs = (Rotation.from_quat(poses.quat[:, 0], scalar_first=True) for poses in (actual, wanted))
+
+    # Relative error: the clip is moved to the anchor's place and heading, and keeps its height.
+    twist = (own * theirs.inv()).as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9]
+    moved = (wanted.pos - wanted.pos[:, :1] * [1, 1, 0]) @ Rotation.from_quat(twist).as_matrix().transpose(0, 2, 1)
+    relative = np.linalg.norm(actual.pos - actual.pos[:, :1] * [1, 1, 0] - moved, axis=2).mean(1).reshape(steps, trials)
+    world = np.linalg.norm(actual.pos - wanted.pos, axis=2).mean(1).reshape(steps, trials)
+    height = np.abs(actual.pos - wanted.pos)[:, : len(robot.end_bodies), 2].max(1)
+    tilt = np.abs(own.as_matrix()[:, 2, 2] - theirs.as_matrix()[:, 2, 2])
+    failed = ~((height <= _MAX_HEIGHT_ERROR) & (tilt <= _MAX_TILT_ERROR)).reshape(steps, trials)
+    counted = failed.cumsum(0) - failed == 0  # Up to and including the failing step.
+    finished = ~failed.any(0) & (steps == len(reference.qpos) - 1)
+    scores = {
+        "success": (finished & (world.max(0) <= _MAX_DRIFT)).mean(),
+        "success_ignoring_drift": finished.mean(),
+        "completed": counted.sum() / trials / (len(reference.qpos) - 1),
+        "relative_mm": 1000 * relative[counted].mean(),
+        "world_mm": 1000 * world[counted].mean(),
+    }
+    curve = 1000 * np.ma.array(relative, mask=~counted).mean(1).filled(np.nan)
+    return {name: float(score) for name, score in scores.items()}, curve
+
+
+def steer(controller: Controller, trials: int, seed: int) -> dict[str, float | None]:
+    """From standing, follow four random commands for 5 s each. Speeds are means over each one's last 3 s."""
+    robot = controller.robot
+    rollout = _disturbed_start(controller, robot.standing, np.zeros(robot.model.nv), trials, seed)
+    standing, misses = np.ones(trials, bool), []
+    for command in np.random.default_rng(seed).uniform(_COMMAND_LOW, _COMMAND_HIGH, (_COMMANDS, trials, 3)):
+        speeds, upright = map(np.array, zip(*_hold(rollout, command), strict=True))
+        standing &= upright.all(0)
+        misses.extend(np.abs(speeds[_SETTLING_STEPS:].mean(0) - command)[standing])
+    return {
+        "success": float(standing.mean()),
+        "speed_error": float(np.linalg.norm(np.array(misses)[:, :2], axis=1).mean()) if misses else None,
+        "yaw_rate_error": float(np.array(misses)[:, 2].mean()) if misses else None,
+    }
+
+
+def heading_motion(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+    """Return vx, vy in the root's heading frame and the yaw rate, [N, 3]."""
+    root = Rotation.from_quat(qpos[:, 3:7], scalar_first=True)
+    heading = Rotation.from_quat(root.as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
+    return np.c_[heading.inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
+
+
+def _hold(rollout: Rollout, command: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    least_height = 0.6 * rollout.controller.robot.cfg.standing_height
+    for _ in range(_COMMAND_STEPS):
+        rollout.step(command)
+        qpos, qvel = rollout.sim.qpos.double().numpy(), rollout.sim.qvel.double().numpy()
+        uprightness = 1 - 2 * np.square(qpos[:, 4:6]).sum(1)
+        yield heading_motion(qpos, qvel), (qpos[:, 2] >= least_height) & (uprightness >= 0.5)
+
+
+def _disturbed_start(controller: Controller, qpos: np.ndarray, qvel: np.ndarray, trials: int, seed: int) -> Rollout:
+    rng, rollout = np.random.default_rng(seed), Rollout(controller, trials, seed)
+    qpos, qvel = np.tile(qpos, (trials, 1)), np.tile(qvel, (trials, 1))
+    qpos[:, 7:] += rng.uniform(-0.03, 0.03, qpos[:, 7:].shape)
+    qvel[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
+    rollout.sim.vary(Variation(torch.tensor(rng.uniform(0.5, 1, trials)), torch.zeros(trials), torch.zeros(trials, 3)))
+    rollout.start(on_the_floor(controller.robot, qpos), qvel)
+    return rollout
