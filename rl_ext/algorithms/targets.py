@@ -94,7 +94,7 @@ def _diversity_features(alg: "PPOVtrace") -> Tensor:
     if alg.settings.diversity_obs is not None:
         features = alg.storage.obs[alg.settings.diversity_obs][:-1]
     else:
-        features = alg.storage.fields["actions"]
+        features = alg.storage.fields.get("embeddings", alg.storage.fields["actions"])
         if alg._is_discrete:  # Choices have no order, so the difference of two indices is no distance.
             features = features == torch.arange(alg.actor.output_mean.shape[-1], device=alg.device)
     return features.reshape(*features.shape[:2], -1).float()
