@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from rsl_rl.algorithms import PPO
 from rsl_rl.env import VecEnv
-from rsl_rl.models import MLPModel, RNNModel
+from rsl_rl.models import CNNModel, MLPModel, RNNModel
 from rsl_rl.modules import EmpiricalNormalization
 from rsl_rl.storage import RolloutStorage
 from tensordict import TensorDict
@@ -55,8 +55,9 @@ class PPOVtrace(PPO):
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
         self._obs_groups = list(map(str, storage.observations.keys()))
+        listed = [*getattr(critic, "obs_groups", []), *getattr(critic, "obs_groups_2d", [])]
         # Any other kind of critic may read groups that it does not list.
-        self._critic_groups = list(critic.obs_groups) if type(critic) in (MLPModel, RNNModel) else self._obs_groups
+        self._critic_groups = listed if type(critic) in (MLPModel, RNNModel, CNNModel) else self._obs_groups
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
         self._on_host = torch.device(self.device).type == "cpu"
         self._clone_states: Callable[[Tensor], TensorDict] | None = None

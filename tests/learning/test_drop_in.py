@@ -76,6 +76,18 @@ def test_every_stock_feature_trains_with_replay(feature, options):
     assert not torch.equal(flat_weights(runner), before)
 
 
+def test_final_obs_needs_only_the_groups_that_the_critic_reads():
+    class Partial(PointEnv):
+        def step(self, actions):
+            *outcome, extras = super().step(actions)
+            return *outcome, {**extras, "final_obs": extras["final_obs"].exclude("extra")}
+
+    top = {"obs_groups": {"actor": ["policy"], "critic": ["policy", "image"]}}
+    runner = make_runner(Partial(final_obs=True, image=True), critic=CNN, top=top)
+    train(runner, 1)
+    assert set(runner.alg.storage.final_obs) == {"policy", "image"}
+
+
 def test_the_stock_logger_takes_our_statistics(tmp_path, capsys):
     make_runner(log_dir=str(tmp_path), **REPLAY, **FEATURES["rnd"]).learn(2)
     assert "age1" in capsys.readouterr().out
