@@ -1,5 +1,6 @@
 """What in a clip will make it hard or impossible to track."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ _LIMIT_SLACK = 0.02  # rad
 _SINKING = 0.06  # m
 _FLOATING = 0.05  # m
 _FLIGHT = 1.0  # s, longer than any jump.
-_OFFSET = 0.03  # m, of the median sole height.
+_OFFSET = 0.03  # m, of a whole clip.
 
 
 class Problem(NamedTuple):
@@ -32,13 +33,20 @@ class Problem(NamedTuple):
         return f"{self.kind} at frame{plural} {some(stretches)}: {self.detail}"
 
 
-def find_problems(clip: Clip, robot: Robot, floor_stride: int = 1) -> list[Problem]:
-    """Check every frame. Feet, which cost the most, are checked at every `floor_stride`th."""
-    found = [*_jumps(clip), _limits(clip, robot), *_floor(clip, robot, floor_stride)]
-    return [problem for problem in found if problem.frames]
+def find_problems(clips: Sequence[Clip], robot: Robot, floor_stride: int = 1) -> list[list[Problem]]:
+    """Return the problems of each clip. Feet, which cost the most, are checked at every `floor_stride`th frame."""
+    poses = [clip.qpos[::floor_stride] for clip in clips]
+    heights = forward_kinematics(robot, np.concatenate(poses), ()).sole_height.min(1)
+    soles = np.split(heights, np.cumsum([len(pose) for pose in poses[:-1]], dtype=int))
+    return [
+        [found for found in (*_jumps(clip), _limits(clip, robot), *_floor(clip, sole, floor_stride)) if found.frames]
+        for clip, sole in zip(clips, soles, strict=True)
+    ]
 
 
 def _stretches(mask: np.ndarray, stride: int = 1) -> list[tuple[int, int]]:
+    if not mask.any():
+        return []
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
     return [(first * stride, (end - 1) * stride) for first, end in edges.tolist()]
 
@@ -66,16 +74,16 @@ def _limits(clip: Clip, robot: Robot) -> Problem:
     return Problem("joint limit", _stretches(excess.max(1) > _LIMIT_SLACK), detail)
 
 
-def _floor(clip: Clip, robot: Robot, stride: int) -> list[Problem]:
-    sole = forward_kinematics(robot, clip.qpos[::stride], ()).sole_height.min(1)
-    median = float(np.median(sole))
+def _floor(clip: Clip, sole: np.ndarray, stride: int) -> list[Problem]:
+    """`sole` is the height of the lower sole at every `stride`th frame."""
+    low, median, high = np.sort(sole)[np.array([1, 5, 9]) * len(sole) // 10]
     airborne = [(a, b) for a, b in _stretches(sole > _FLOATING, stride) if b - a > _FLIGHT * clip.fps]
     sunk = _stretches(sole < -_SINKING, stride)
-    if np.percentile(sole, 10) > _OFFSET:  # Not the median, which is in the air in a run.
+    if low > _OFFSET:  # Not the median, which is in the air in a run.
         airborne = [(0, len(clip.qpos) - 1)]
     if median < -_OFFSET:
         sunk = [(0, len(clip.qpos) - 1)]
-    uneven = np.ptp(np.percentile(sole, [10, 90])) > 0.15
+    uneven = high - low > 0.15
     cause = "so the ground is not flat, or the robot is off its feet" if uneven else "so the clip needs grounding"
     return [
         Problem("feet float", airborne, f"the lower sole is up to {1000 * sole.max():.0f} mm above the floor, {cause}"),

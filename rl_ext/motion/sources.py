@@ -43,8 +43,8 @@ def load_clips(
     for notice in notices(readings):
         notify(notice)
     clips = [reading.clip for reading in readings]
-    checked = ((clip.name, find_problems(clip, robot, floor_stride=max(1, int(clip.fps / 4)))) for clip in clips)
-    faulty = [f"{name}: {'; '.join(map(str, problems))}." for name, problems in checked if problems]
+    checked = zip(clips, find_problems(clips, robot, floor_stride=8), strict=True)
+    faulty = [f"{clip.name}: {'; '.join(map(str, problems))}." for clip, problems in checked if problems]
     for line in faulty[:_MOST_NOTICES]:
         notify(line)
     if len(faulty) > _MOST_NOTICES:

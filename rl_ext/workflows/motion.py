@@ -41,7 +41,8 @@ def info(motions: Motions, *, robot: str = "g1", json: Switch = False, read: Rea
     readings = read_motions(motions, model, read, errors)
     for notice in notices(readings):
         to_stderr(notice)
-    checked = [(reading, find_problems(reading.clip, model)) for reading in readings]
+    problems = find_problems([reading.clip for reading in readings], model) if readings else []
+    checked = list(zip(readings, problems, strict=True))
     if json:
         print(jsonlib.dumps({"clips": [_record(*pair) for pair in checked], "errors": errors}, indent=2))
     elif checked:
@@ -121,9 +122,9 @@ def convert(
     targets = _targets(clips, out, overwrite)
     for notice in notices(readings):
         to_stderr(notice)
-    for clip, target in zip(clips, targets, strict=True):
+    for clip, target, problems in zip(clips, targets, find_problems(clips, model), strict=True):
         _save(clip, target)
-        for problem in find_problems(clip, model):
+        for problem in problems:
             to_stderr(f"{clip.name}: {problem}.")
 
 

@@ -55,7 +55,7 @@ def test_every_gait_starts_standing_and_is_smooth_and_within_limits(g1, gaits):
     assert 150 <= sum(clip.duration for clip in gaits.values()) <= 250
     for clip in gaits.values():
         np.testing.assert_allclose(clip.qpos[:2], [g1.standing] * 2, atol=1e-4)
-        assert not find_problems(clip, g1), clip.name
+        assert find_problems([clip], g1) == [[]], clip.name
         assert np.abs(np.diff(clip.qpos[:, 7:], axis=0)).max() * clip.fps < 15, clip.name
         assert clip.qpos[:, [7 + 3, 7 + 9]].min() > 0.25, f"{clip.name} straightens a knee"
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+import zipfile
 
 import joblib
 import motion_writers as writers
@@ -171,6 +172,15 @@ def zero_bodies(path, robot, qpos):
     save_npz(path, **writers.body_fields(robot, qpos) | {"body_pos_w": np.zeros((len(qpos), 30, 3))})
 
 
+def empty_storages(path, robot, qpos):
+    writers.protomotions(path, robot, qpos)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: b"" if "/data/" in name else archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+
+
 def edited(qpos, index, value):
     qpos = qpos.copy()
     qpos[index] = value
@@ -190,6 +200,8 @@ FAULTS = [
     ("another robot", lambda p, r, q: own(p, r, q[:, :-1], joint_names=r.joint_names[:-1])),
     ("names 28 joints but holds 29", lambda p, r, q: own(p, r, q, joint_names=r.joint_names[:-1])),
     ("23 joints and the robot has 29", lambda p, r, q: joblib.dump({"take": writers.asap_fields(q[:, :30])}, p)),
+    ("damaged", lambda p, r, q: own(p, r, q, joint_names=np.frombuffer(b"\xff" * 232, "U2"))),
+    ("tensors is cut short", empty_storages),
     ("radians", lambda p, r, q: own(p, r, np.hstack([q[:, :7], np.degrees(q[:, 7:])]))),
     ("metres", lambda p, r, q: own(p, r, np.hstack([100 * q[:, :3], q[:, 3:]]))),
     ("--quat-order xyzw", lambda p, r, q: own(p, r, np.hstack([q[:, :3], q[:, 3:7][:, XYZW], q[:, 7:]]))),

@@ -22,6 +22,7 @@ AS_SAVED = {
     "blank rows": lambda text: "\n" + text.replace("\n", "\n\n,,,\n"),
     "title": lambda text: "Walk, take 3 (2024)\nby Zoë,,,\n\n" + text,
     "quoted": each_line(lambda i, line: '"' + line.replace(",", '","') + '"'),
+    "remarks": each_line(lambda i, line: line + (",checked" if i % 2 == 0 else "")),
     "empty columns": each_line(lambda i, line: f",{line},,"),
 }
 
@@ -48,6 +49,8 @@ def test_headers_and_row_numbers_change_nothing(g1, tmp_path):
         (numbered, ["", *map(str, range(36))]),
         (numbered[:, [0, *(1 + i for i in order)]], ["", *(names[i] for i in order)]),
         (numbered, ["Frame", *names]),
+        (rows[:, ::-1], names[::-1]),
+        (np.column_stack([np.arange(60) / 30, rows]), ["weight", *names]),
     ]:
         save_csv(tmp_path / "a.csv", table, header)
         assert_same_poses(read(tmp_path / "a.csv", g1)[0].qpos, motion(g1))
@@ -69,7 +72,7 @@ def test_a_table_of_something_else_is_refused(g1, tmp_path):
     for table, header, cause in [
         (rows[:, :30], [], "30 columns, and this robot needs 36"),
         (rows, [name.replace("waist", "spine") for name in names], "another robot"),
-        (np.column_stack([np.arange(60) / 30, rows]), ["time", *names], "Besides the joints"),
+        (np.column_stack([np.arange(60) / 30, rows]), ["time", *"abcdefg", *names[7:]], "Besides the joints"),
         (np.column_stack([np.r_[:9, 10:61], rows]), ["Frame", *names], "Frame 10 follows frame 8"),
     ]:
         save_csv(tmp_path / "a.csv", table, header)

@@ -92,13 +92,13 @@ def _reader(fields: Mapping[str, Any]) -> Reader | None:
 def _qpos(motion: Motion, robot: Robot) -> np.ndarray:
     """Join the parts, unless their size shows other units."""
     excess = np.abs(motion.joints - motion.joints.clip(*robot.joint_limits.T))
-    worst = np.median(excess, axis=0).argmax() if np.median(excess.max(1)) > 1 else None
-    if worst is not None:
+    if (excess.max(1) > 1).mean() > 0.5:
+        worst = excess.mean(0).argmax()
         raise UsageError(
             f"Its joints are far outside their limits in most frames: {robot.joint_names[worst]} is near "
             f"{np.median(motion.joints[:, worst]):.3g}. They must be in radians, and for this robot."
         )
-    height = np.median(motion.pos[:, 2])
+    height = motion.pos[:, 2].mean()
     require(
         abs(height) < 15 * robot.standing[2], f"Its root is at a height of {height:.0f}. It must be in metres, z up."
     )
@@ -108,7 +108,7 @@ def _qpos(motion: Motion, robot: Robot) -> np.ndarray:
 
 def _rate(source: Source, motion: Motion) -> float:
     asked = source.options.fps
-    if source.fields.get("fps") is None:
+    if "fps" not in source.fields:
         fps = asked or motion.usual_fps
         if fps is None:
             raise UsageError("It holds no frame rate. Give --fps.")

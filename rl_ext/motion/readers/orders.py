@@ -73,7 +73,7 @@ def order_from_feet(source: Source, pos: np.ndarray, quat: np.ndarray, joints: n
     Uprightness cannot decide: an xyzw clip that faces +x is upright as wxyz too, and walks backwards.
     """
     check_unit(quat)
-    robot, first = source.robot, sample(len(pos) - 1, 64)
+    robot, first = source.robot, sample(len(pos) - 1, 48)
     frames, count = np.concatenate([first, first + 1]), len(first)
     feet_b, attitude = in_root_frame(robot, np.vstack([joints[frames], robot.standing[7:]]), robot.feet)
     attitude = root_matrices(attitude.reshape(-1, 4), "wxyz").reshape(-1, len(robot.feet), 3, 3)

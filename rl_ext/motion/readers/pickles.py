@@ -63,7 +63,10 @@ def _from_buffer(data: Any, dtype: _Dtype, shape: tuple[int, ...], order: Any) -
 
 
 def _tensor(storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object) -> Any:
-    size = storage.itemsize  # This constructor checks that the view lies within the buffer.
+    last = offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    inside = min(offset, *shape, *strides, 0) == 0 and (last < storage.size or 0 in shape)
+    require(inside, "One of its tensors is cut short or damaged. Copy the file again.")
+    size = storage.itemsize
     return np.ndarray(shape, storage.dtype, storage, offset * size, [stride * size for stride in strides])
 
 

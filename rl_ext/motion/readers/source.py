@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -37,14 +38,17 @@ class Source:
 
     def raw(self, key: str) -> np.ndarray:
         """Return a field as an array of any type."""
-        require(self.fields.get(key) is not None, f"It has no {key!r}, which its layout needs.")
-        value = item = self.fields[key]
+        value = item = self.fields.get(key)
+        require(value is not None, f"It has no {key!r}, which its layout needs.")
         size = 1  # A small pickle can describe a vast array, by repeating one list or with a stride of zero.
         for _ in range(4):
             if isinstance(item, list | tuple) and item:
                 size, item = size * len(item), item[0]
         require(not isinstance(item, list | tuple) or not item, f"Its {key!r} is nested too deeply to be a motion.")
-        require(size * np.size(item) <= MAX_BYTES // 4, f"Its {key!r} is too large. Split it into shorter clips.")
+        require(
+            size * np.size(np.asarray(item)) <= MAX_BYTES // 4,
+            f"Its {key!r} is too large. Split it into shorter clips.",
+        )
         try:
             return np.asarray(value)
         except ValueError:
@@ -74,6 +78,9 @@ class Source:
         """Return a field that lists names."""
         values = self.raw(key)
         require(values.ndim == 1 and values.dtype.kind in "USO", f"Its {key!r} is not a list of names.")
+        if values.dtype.kind == "U":  # NumPy would make strings of any bytes, which then break Python's.
+            codes = np.frombuffer(values.tobytes(), values.dtype.str[0] + "u4")
+            require((codes <= sys.maxunicode).all(), f"Its {key!r} is damaged. Copy the file again.")
         return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in values.tolist()]
 
     def check_joint_count(self, count: int) -> None:

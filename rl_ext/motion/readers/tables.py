@@ -10,6 +10,8 @@ import numpy as np
 
 from rl_ext.errors import UsageError, require
 
+Line = tuple[int, str]  # With its number.
+
 _MOST_TITLE_LINES = 100
 
 
@@ -23,17 +25,15 @@ class Table:
 
 def parse_table(text: Iterable[str]) -> Table:
     """Read the rows of numbers in `text`. Above them may stand titles and a header."""
-    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip(' \t\n,;|"'))
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip(' \t\n,;|"`'))
     try:
         above, first, delimiter = _find_start(lines)
-        cells = _split(first[1], delimiter)
-        margin = next(i for i, cell in enumerate(cells) if cell.strip())  # Empty columns on the left.
-        values = _read_rows(chain([first], lines), delimiter, margin, len(cells) - margin)
-        headers = [_split(line.lstrip("# "), delimiter)[margin:] for line in above]
+        values, columns = _read_rows(first, lines, delimiter)
+        headers = [_split(line.lstrip("# "), delimiter) for line in above]
     except csv.Error as error:
         raise UsageError(f"It is not a table of numbers ({error}).") from None
-    header = next((names for names in headers if len(names) == values.shape[1] and _is_header(names)), [])
-    return _without_counter(Table(values, [name.strip() for name in header]))
+    header = next((names for names in headers if len(names) > columns[-1] and _is_header(names)), None)
+    return _without_counter(Table(values, [header[column].strip() for column in columns] if header else []))
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -57,12 +57,13 @@ def _is_header(cells: list[str]) -> bool:
     return len(set(cells)) > len(cells) / 2  # Not a row of units, nor a title padded with empty cells.
 
 
-def _find_start(lines: Iterator[tuple[int, str]]) -> tuple[list[str], tuple[int, str], str]:
+def _find_start(lines: Iterator[Line]) -> tuple[list[str], Line, str]:
     """Return the lines above the first row of numbers, that row, and its delimiter."""
     above: list[str] = []
     for number, line in islice(lines, _MOST_TITLE_LINES):
+        require(len(line) < 100_000, f"Line {number} is far too long for one frame, so it is no table of motion.")
         for delimiter in ";\t|, ":
-            numbers = [_number(cell) for cell in _split(line[:100_000], delimiter) if cell.strip()]
+            numbers = [_number(cell) for cell in _split(line, delimiter) if cell.strip()]
             found = len(numbers) - numbers.count(None)
             # Most cells suffice, so that a first row with a bad cell is reported and not taken for a title.
             if found >= 3 and found > len(numbers) / 2 and not line.startswith("# "):
@@ -73,35 +74,38 @@ def _find_start(lines: Iterator[tuple[int, str]]) -> tuple[list[str], tuple[int,
     raise UsageError("It has no rows of numbers, so it is in no known motion layout.")
 
 
-def _read_rows(lines: Iterable[tuple[int, str]], delimiter: str, margin: int, width: int) -> np.ndarray:
-    flat = array("d")
-    line_numbers: list[int] = []
-    for number, line in lines:
+def _read_rows(first: Line, others: Iterable[Line], delimiter: str) -> tuple[np.ndarray, list[int]]:
+    """Return the numbers, and the columns they come from. A column with no number at all is a margin or a remark."""
+    model = _split(first[1], delimiter)
+    columns = [i for i, cell in enumerate(model) if _number(cell) is not None]
+    plain_width = len(model) if len(model) == len(columns) else None
+    flat, line_numbers = array("d"), []
+    for number, line in chain([first], others):
         if line.startswith("# "):
             continue
         cells = _split(line, delimiter)
-        if any(map(str.strip, cells[:margin])):
-            _require_number("", line_numbers[0], margin)  # It was no margin, but a gap in the first row.
-        del cells[:margin]
-        try:
-            row = list(map(float, cells))
-        except ValueError:
-            row = [_require_number(cell, number, column) for column, cell in enumerate(cells, margin + 1)]
-        if len(row) != width:
+        if len(cells) <= columns[-1]:
             cause = "The file is cut short, or a cell is missing."
-            raise UsageError(f"Line {number} has {len(row)} numbers where line {line_numbers[0]} has {width}. {cause}")
-        flat.extend(row)
+            raise UsageError(f"Line {number} has {len(cells)} cells where line {first[0]} has {len(model)}. {cause}")
+        if len(cells) != plain_width:
+            for i in (i for i, cell in enumerate(cells) if i not in columns and _number(cell) is not None):
+                _require_number(model[i] if i < len(model) else "", first[0], i)  # So the first row has a gap.
+            cells = [cells[i] for i in columns]
+        try:
+            flat.extend(list(map(float, cells)))
+        except ValueError:
+            flat.extend([_require_number(cell, number, i) for i, cell in zip(columns, cells, strict=True)])
         line_numbers.append(number)
-    values = np.frombuffer(flat).reshape(-1, width)
-    for frame, column in np.argwhere(~np.isfinite(values))[:1]:
-        raise UsageError(f"Line {line_numbers[frame]}, column {margin + column + 1} is NaN or infinite. Repair it.")
-    return values
+    values = np.frombuffer(flat).reshape(-1, len(columns))
+    for frame, i in np.argwhere(~np.isfinite(values))[:1]:
+        raise UsageError(f"Line {line_numbers[frame]}, column {columns[i] + 1} is NaN or infinite. Repair it.")
+    return values, columns
 
 
 def _require_number(cell: str, line: int, column: int) -> float:
     value = _number(cell)
     if value is None:
-        raise UsageError(f"Line {line}, column {column} holds {cell[:30]!r}, which is not a number. Repair it.")
+        raise UsageError(f"Line {line}, column {column + 1} holds {cell[:30]!r}, which is not a number. Repair it.")
     return value
 
 
