@@ -8,7 +8,7 @@
     <default class="instep"><geom contype="2" conaffinity="2" condim="1"/></default>
     <default class="sole"><geom type="sphere" size="0.01" contype="1" conaffinity="0"/></default>
     <default class="shell"><geom contype="0" conaffinity="0" group="2" rgba="0.8 0.82 0.85 1"/></default>
-    <default class="dark"><geom contype="0" conaffinity="0" group="2" rgba="0.16 0.17 0.19 1"/></default>
+    <default class="dark"><geom contype="0" conaffinity="0" group="2" rgba="0.2 0.21 0.24 1"/></default>
     <default class="visor"><geom contype="0" conaffinity="0" group="2" rgba="0.2 0.7 1 1"/></default>
   </default>
   <worldbody>
@@ -52,7 +52,7 @@
                   <geom class="sole" pos="0.125 0.022 -0.025"/>
                   <geom class="instep" size="0.028" fromto="-0.035 0 -0.012 0.11 0 -0.012"/>
                   <geom class="dark" type="box" size="0.093 0.03 0.007" pos="0.039 0 -0.028"/>
-                  <geom class="dark" type="ellipsoid" size="0.095 0.032 0.02" pos="0.037 0 -0.016"/>
+                  <geom class="shell" type="ellipsoid" size="0.092 0.031 0.019" pos="0.037 0 -0.016"/>
                 </body>
               </body>
             </body>
@@ -94,7 +94,7 @@
                   <geom class="sole" pos="0.125 0.022 -0.025"/>
                   <geom class="instep" size="0.028" fromto="-0.035 0 -0.012 0.11 0 -0.012"/>
                   <geom class="dark" type="box" size="0.093 0.03 0.007" pos="0.039 0 -0.028"/>
-                  <geom class="dark" type="ellipsoid" size="0.095 0.032 0.02" pos="0.037 0 -0.016"/>
+                  <geom class="shell" type="ellipsoid" size="0.092 0.031 0.019" pos="0.037 0 -0.016"/>
                 </body>
               </body>
             </body>
@@ -113,11 +113,19 @@
             <joint name="waist_pitch_joint" axis="0 1 0" range="-0.52 0.52" armature="0.00721945"/>
             <geom class="solid" size="0.09" fromto="0.01 0 0.08 0.01 0 0.2"/>
             <geom class="solid" type="sphere" size="0.06" pos="0 0 0.43"/>
-            <geom class="shell" type="ellipsoid" size="0.075 0.09 0.12" pos="0.003 0 0.12"/>
-            <geom class="shell" type="ellipsoid" size="0.082 0.115 0.1" pos="0.005 0 0.205"/>
+            <geom class="dark" type="ellipsoid" size="0.058 0.07 0.09" pos="0.003 0 0.07"/>
+            <geom class="shell" size="0.064" fromto="0.004 0.018 0.115 0.004 0.044 0.232"/>
+            <geom class="shell" size="0.064" fromto="0.004 -0.018 0.115 0.004 -0.044 0.232"/>
+            <geom class="shell" size="0.064" fromto="0.004 -0.044 0.232 0.004 0.044 0.232"/>
+            <geom class="shell" size="0.064" fromto="0.004 -0.018 0.115 0.004 0.018 0.115"/>
+            <geom class="shell" type="box" size="0.064 0.024 0.0585" pos="0.004 0 0.1735"/>
+            <geom class="dark" type="box" size="0.014 0.04 0.06" pos="-0.06 0 0.19"/>
+            <geom class="visor" size="0.005" fromto="0.066 -0.02 0.225 0.066 0.02 0.225"/>
             <geom class="dark" type="cylinder" size="0.028" fromto="0 0 0.28 0.005 0 0.36"/>
-            <geom class="dark" type="ellipsoid" size="0.068 0.06 0.082" pos="0.01 0 0.405"/>
-            <geom class="visor" type="ellipsoid" size="0.04 0.05 0.022" pos="0.046 0 0.415"/>
+            <geom class="shell" type="ellipsoid" size="0.068 0.062 0.078" pos="0.004 0 0.405"/>
+            <geom class="dark" type="ellipsoid" size="0.056 0.055 0.062" pos="0.026 0 0.4"/>
+            <geom class="dark" type="cylinder" size="0.022" fromto="0 -0.064 0.402 0 0.064 0.402"/>
+            <geom class="visor" type="ellipsoid" size="0.046 0.052 0.014" pos="0.039 0 0.41"/>
             <body name="left_shoulder_pitch_link" pos="0.0039563 0.10022 0.24778" quat="0.9902641 0.139201 1.38722e-05 -9.868681e-05">
               <inertial mass="0.718" pos="0 0.035892 -0.011628" quat="0.6541519 0.0130458 -0.326267 0.6822499" diaginertia="0.000465864 0.000432842 0.000406394"/>
               <joint name="left_shoulder_pitch_joint" axis="0 1 0" range="-3.0892 2.6704" armature="0.00360972"/>
@@ -150,7 +158,8 @@
                           <joint name="left_wrist_yaw_joint" axis="0 0 1" range="-1.61443 1.61443" armature="0.00425"/>
                           <geom class="solid" size="0.035" fromto="0.07 0 0 0.15 -0.02 0"/>
                           <geom class="dark" size="0.02" fromto="0.01 0 0 0.06 0 0"/>
-                          <geom class="dark" type="ellipsoid" size="0.058 0.018 0.036" pos="0.11 -0.004 0"/>
+                          <geom class="dark" type="ellipsoid" size="0.055 0.018 0.034" pos="0.105 -0.004 0"/>
+                          <geom class="dark" size="0.01" fromto="0.07 -0.004 0.018 0.108 -0.016 0.046"/>
                         </body>
                       </body>
                     </body>
@@ -190,7 +199,8 @@
                           <joint name="right_wrist_yaw_joint" axis="0 0 1" range="-1.61443 1.61443" armature="0.00425"/>
                           <geom class="solid" size="0.035" fromto="0.07 0 0 0.15 0.02 0"/>
                           <geom class="dark" size="0.02" fromto="0.01 0 0 0.06 0 0"/>
-                          <geom class="dark" type="ellipsoid" size="0.058 0.018 0.036" pos="0.11 0.004 0"/>
+                          <geom class="dark" type="ellipsoid" size="0.055 0.018 0.034" pos="0.105 0.004 0"/>
+                          <geom class="dark" size="0.01" fromto="0.07 0.004 0.018 0.108 0.016 0.046"/>
                         </body>
                       </body>
                     </body>
