@@ -104,7 +104,8 @@ class LatentDistillation:
         if cfg.optimizer in OPTIMIZERS:
             self.optimizer = OPTIMIZERS[cfg.optimizer]([actor], cfg.learning_rate)
         else:
-            self.optimizer = resolve_optimizer(cfg.optimizer)(self._parameters, lr=cfg.learning_rate)
+            stock: Any = resolve_optimizer(cfg.optimizer)
+            self.optimizer = stock(self._parameters, lr=cfg.learning_rate)
         self._rollout_size = num_steps * num_envs
         self.storage = LabelledSteps(max(num_steps, cfg.buffer_size // num_envs), num_envs, device)
         self._groups = list({name: 0 for part in actor.modules() if isinstance(part, Inputs) for name in part.widths})
@@ -259,6 +260,9 @@ class LatentDistillation:
         loss.backward()
         if self.is_multi_gpu:
             self.reduce_parameters()
-        nn.utils.clip_grad_norm_(self._parameters, cfg.max_grad_norm, foreach=True)
+        broken = ~nn.utils.clip_grad_norm_(self._parameters, cfg.max_grad_norm, foreach=True).isfinite()
+        for parameter in self._parameters:  # Skipping the step would mean waiting for the device.
+            if parameter.grad is not None:
+                parameter.grad.masked_fill_(broken, 0.0)
         self.optimizer.step()
         return {name: value.detach() for name, value in metrics.items()}

@@ -23,7 +23,7 @@ def copy_parts(actor: nn.Module, state_dict: Mapping[str, Tensor], only: tuple[s
     """Copy the parts that both have, or raise `UsageError` and copy nothing."""
     own = actor.state_dict()
     require(_kind(own) == _kind(state_dict), f"This stage starts from {_kind(own)}, but got {_kind(state_dict)}.")
-    taken = {}
+    taken: dict[str, Tensor] = {}
     for name in only:
         wanted, given = _part(own, name), _part(state_dict, _SOURCES[name])
         require(

@@ -46,7 +46,7 @@ class LatentActor(MLPModel):
         like = obs[self.obs_groups[0]]
         latents = self._latents(obs, torch.rand(len(like), self.noise_size, device=like.device))
         if isinstance(self.distribution, LatentSpread):
-            self.distribution.latest = self.embed(latents[self.latent_key]).detach()
+            self.distribution.spread.copy_(self.embed(latents[self.latent_key]).detach().std(0, correction=0))
         return TensorDict(latents, batch_size=[len(like)])
 
     def embed(self, latent: Tensor) -> Tensor:
@@ -98,14 +98,17 @@ class LatentActor(MLPModel):
 class LatentSpread(Distribution):
     """Fills the place of an action distribution, which rsl_rl logs, in an actor that explores in its latent."""
 
+    spread: Tensor
+
     def __init__(self, size: int, algorithm: str) -> None:
         super().__init__(size)
-        self.latest, self._algorithm = torch.zeros(1, size), algorithm
+        self._algorithm = algorithm
+        self.register_buffer("spread", torch.zeros(size), persistent=False)
 
     @property
     def std(self) -> Tensor:
         """The deviation of the latest latents over the environments."""
-        return self.latest.std(0, correction=0)
+        return self.spread
 
     def log_prob(self, outputs: Tensor) -> Tensor:
         raise UsageError(f"This actor explores in its latent. Set the algorithm's class_name to {self._algorithm!r}.")

@@ -24,7 +24,7 @@ class Inputs(nn.Module):
 
     def __init__(self, obs: Obs, groups: Sequence[str], normalize: bool) -> None:
         super().__init__()
-        names = list(obs.keys())
+        names = list(map(str, obs.keys()))
         require(groups and not isinstance(groups, str), f"Give a list of observation groups, got {groups!r}.")
         for name in groups:
             require(name in names, f"There is no observation group {name!r}. Choose from: {', '.join(names)}.")

@@ -26,7 +26,6 @@ class TokenPrior(nn.Module):
         require(len(hidden_dims) >= 2, f"A token prior needs at least two hidden_dims, got {hidden_dims}.")
         require(layers >= 0, f"transformer_layers must not be negative, got {layers}.")
         self.inputs, self.width = inputs, hidden_dims[-1]
-        self._token_size, self._size = quantizer.scalars_per_token, quantizer.size
         self.trunk = make_mlp(inputs.size, self.width, hidden_dims[:-1], activation)
         self.embedding = nn.Linear(quantizer.size, self.width, bias=False)
         self.positions = nn.Parameter(0.5 * torch.randn(quantizer.num_tokens, self.width))
@@ -35,7 +34,8 @@ class TokenPrior(nn.Module):
         squash = nn.LayerNorm(self.width) if layers else resolve_nn_activation(activation)
         self.neck = nn.Sequential(squash, nn.Linear(self.width, narrow), resolve_nn_activation(activation))
         self.heads = nn.ModuleList(nn.Linear(narrow, quantizer.vocabulary_size) for _ in self.positions)
-        earlier = torch.arange(quantizer.size) // self._token_size < torch.arange(quantizer.num_tokens)[:, None]
+        owners = torch.arange(quantizer.size) // quantizer.scalars_per_token
+        earlier = owners < torch.arange(quantizer.num_tokens)[:, None]
         self.register_buffer("_earlier", earlier.float(), persistent=False)
 
     def context(self, obs: Obs) -> Tensor:
@@ -55,8 +55,8 @@ class TokenPrior(nn.Module):
         """Return the logits [N, V] of the token after those with `codes`, each [N, G], and extend `cache`."""
         x = context + self.positions[len(codes)]
         if codes:
-            unknown = self._size - len(codes) * self._token_size
-            x = x + self.embedding(nn.functional.pad(torch.cat(codes, -1), (0, unknown)))
+            unknown = [torch.zeros_like(codes[0])] * (len(self.heads) - len(codes))
+            x = x + self.embedding(torch.cat(codes + unknown, -1))
         for index, block in enumerate(self.blocks):
             x, cache[index] = block(x[:, None], cache.get(index))
             x = x[:, 0]
