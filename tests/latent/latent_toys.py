@@ -68,17 +68,17 @@ def teacher_weights():
     return {**weights, "mlp.0.bias": torch.zeros(2), "mlp.2.bias": torch.zeros(2)}
 
 
-def runner_of(env, cfg, start, seed=0, log_dir=None):
+def runner_of(env, cfg, start, seed=0, log_dir=None, device="cpu"):
     torch.manual_seed(seed)
     cfg = copy.deepcopy({"num_steps_per_env": 8, "save_interval": 1000, **cfg})
     with contextlib.redirect_stdout(io.StringIO()):
-        runner = OnPolicyRunner(env, cfg, log_dir=log_dir)
+        runner = OnPolicyRunner(env, cfg, log_dir, device)
     if start is not None:
         runner.alg.start_from(start)
     return runner
 
 
-def distiller(actor, teacher=TEACHER, start=None, log_dir=None, **algorithm):
+def distiller(actor, teacher=TEACHER, start=None, device="cpu", **algorithm):
     groups = [["state", "goal" if model in (TRACKER, TEACHER) else "command"] for model in (actor, teacher)]
     defaults = {"learning_rate": 5e-3, "schedule_iterations": 40, "num_mini_batches": 4}
     if teacher == TEACHER:
@@ -89,10 +89,10 @@ def distiller(actor, teacher=TEACHER, start=None, log_dir=None, **algorithm):
         "teacher": teacher,
         "algorithm": {"class_name": "rl_ext:LatentDistillation", **defaults, **algorithm},
     }
-    return runner_of(ServoEnv(), cfg, start, log_dir=log_dir)
+    return runner_of(ServoEnv(), cfg, start, device=device)
 
 
-def steerer(actor, start, env=None, critic=CRITIC, seed=0, log_dir=None, **algorithm):
+def steerer(actor, start, env=None, critic=CRITIC, seed=0, device="cpu", **algorithm):
     name = "rl_ext:LatentVAEPPO" if actor["class_name"] == VAE["class_name"] else "rl_ext:LatentTokenPPO"
     defaults = {"class_name": name, "num_learning_epochs": 2, "num_mini_batches": 2, "gamma": 0.5, "entropy_coef": 0.0}
     cfg = {
@@ -101,7 +101,7 @@ def steerer(actor, start, env=None, critic=CRITIC, seed=0, log_dir=None, **algor
         "critic": critic,
         "algorithm": {**defaults, **algorithm},
     }
-    return runner_of(env or ServoEnv(steer=True), cfg, start, seed, log_dir)
+    return runner_of(env or ServoEnv(steer=True), cfg, start, seed, device=device)
 
 
 @torch.inference_mode()
