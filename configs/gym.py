@@ -23,7 +23,14 @@ class GymRecipe(Recipe):
     steps_per_env: int = 32
     """Steps that each environment takes between two updates."""
     algorithm: PPOCfg = PPOCfg(
-        learning_rate=1e-3, num_learning_epochs=4, gamma=0.99, entropy_coef=0.0, normalize_returns=True
+        learning_rate=1e-3,
+        num_learning_epochs=4,
+        num_mini_batches=4,
+        lam=0.9,
+        clip_param=0.2,
+        gamma=0.99,
+        entropy_coef=0.0,
+        normalize_returns=True,
     )
     actor: NetworkCfg = NetworkCfg(hidden_dims=(64, 64))
     critic: NetworkCfg = NetworkCfg(hidden_dims=(64, 64))
@@ -38,7 +45,7 @@ class GymRecipe(Recipe):
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, GymRecipe)
-        return replace(super().continuing(source), env_id=source.env_id, actor=source.actor, memory=source.memory)
+        return replace(self, env_id=source.env_id, actor=source.actor, critic=source.critic, memory=source.memory)
 
     def runner_cfg(self) -> dict[str, Any]:
         actor, critic = self.actor.as_rsl_rl(), self.critic.as_rsl_rl()

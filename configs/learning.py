@@ -28,16 +28,16 @@ class PPOCfg(Checked):
     """Arguments of `PPOVtrace`."""
 
     optimizer: Optimizer = "soap"
-    learning_rate: float = 1.5e-3
+    learning_rate: float = 2e-3
     """The rate at the start. A fixed schedule lowers it over the second half of the run."""
     schedule: Literal["fixed", "adaptive"] = "fixed"
     """Adaptive is rsl_rl's rule, which holds the KL of an update near `desired_kl`."""
     desired_kl: float = 0.01
     num_learning_epochs: int = 2
-    num_mini_batches: int = 4
+    num_mini_batches: int = 2
     gamma: float = 0.97
-    lam: float = 0.9
-    clip_param: float = 0.2
+    lam: float = 0.7
+    clip_param: float = 0.3
     entropy_coef: float = 0.002
     max_grad_norm: float = 1.0
     use_clipped_value_loss: bool = False

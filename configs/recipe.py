@@ -1,11 +1,13 @@
 """What every recipe has, and what the robot recipes add."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
-from rl_ext.configs.learning import NetworkCfg
+from torch import Tensor
+
 from rl_ext.envs.env_cfg import EnvCfg
 from rl_ext.envs.task import Interface, Task
 from rl_ext.errors import require
@@ -22,7 +24,7 @@ class Recipe(Checked, ABC):
     default_minutes: ClassVar[tuple[float, float]]
     """On a CPU and on a GPU, when no limit is given."""
     starts_from: ClassVar[tuple[str, ...]] = ()
-    """The recipes, besides this one, whose runs `--init` takes. If there are any, it must be given."""
+    """The recipes of which `--init` must give a run. With none, it may give a run of this one."""
 
     minutes: float | None = None
     """Wall time of learning. The run then saves and ends normally."""
@@ -31,7 +33,7 @@ class Recipe(Checked, ABC):
     seed: int = 0
     num_envs: int = 256
     """Environments in each process."""
-    steps_per_env: int = 16
+    steps_per_env: int = 8
     """Steps that each environment takes between two updates."""
     overlap: bool = False
     """Collect the next rollout while learning from the last. V-trace corrects the lag."""
@@ -41,7 +43,6 @@ class Recipe(Checked, ABC):
     """Longest time between two checkpoints."""
     save_iterations: int = 1000
     """Most iterations between two checkpoints."""
-    critic: NetworkCfg = NetworkCfg()
 
     def __post_init__(self) -> None:
         for name in ("minutes", "iterations", "num_envs", "steps_per_env", "save_seconds", "save_iterations"):
@@ -50,15 +51,19 @@ class Recipe(Checked, ABC):
         require(0 <= self.seed < 2**31, f"--seed must be from 0 to {2**31 - 1}, got {self.seed}.")
         require(0 <= self.final_rate <= 1, f"--final-rate must be from 0 to 1, got {self.final_rate}.")
 
+    def progress(self, seconds: float, iterations: int) -> float:
+        """Return the share of the nearest limit that is used."""
+        return max(seconds / 60 / (self.minutes or math.inf), iterations / (self.iterations or math.inf))
+
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
         """Return these defaults, adapted to the user's other choices in `given`, the device and the clips."""
         return self
 
     def continuing(self, source: "Recipe") -> Self:
         """Return these defaults with the settings that the weights of `source` depend on."""
-        return replace(self, critic=source.critic)
+        return self
 
-    def initialise(self, alg: Any, source: "Recipe", checkpoint: Mapping[str, Any]) -> None:
+    def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         """Give a new algorithm the weights that `--init` brings."""
         alg.actor.load_state_dict(checkpoint["actor_state_dict"])
         alg.critic.load_state_dict(checkpoint["critic_state_dict"])
@@ -82,11 +87,15 @@ class RobotRecipe(Recipe):
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
         env = self.env if given.odometry else replace(self.env, sensor_noise=1.0, action_delay=1.0)
-        return replace(self, env=env, num_envs=4096 if gpu else self.num_envs)
+        return replace(self, env=env, num_envs=4096, overlap=False) if gpu else replace(self, env=env)
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, RobotRecipe)
-        return replace(super().continuing(source), odometry=source.odometry)
+        return replace(self, odometry=source.odometry)
+
+    def example_obs(self, robot: Robot) -> dict[str, Tensor]:
+        """Return every group that the actor is built on."""
+        return self.interface(robot).example_obs(robot)
 
     @abstractmethod
     def interface(self, robot: Robot) -> Interface:

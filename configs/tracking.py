@@ -24,6 +24,7 @@ class TrackRecipe(RobotRecipe):
     task: TrackingCfg = TrackingCfg()
     algorithm: PPOCfg = PPOCfg()
     actor: NetworkCfg = NetworkCfg()
+    critic: NetworkCfg = NetworkCfg()
     init_std: float = 0.7
     """Exploration at the start, in units of each joint's action scale."""
 
@@ -36,7 +37,7 @@ class TrackRecipe(RobotRecipe):
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, TrackRecipe)
-        return replace(super().continuing(source), actor=source.actor)
+        return replace(super().continuing(source), actor=source.actor, critic=source.critic)
 
     def interface(self, robot: Robot) -> TrackingInterface:
         return TrackingInterface(robot, self.odometry)

@@ -21,12 +21,13 @@ class VelocityRecipe(RobotRecipe):
     task: VelocityCfg = VelocityCfg()
     algorithm: PPOCfg = PPOCfg()
     actor: NetworkCfg = NetworkCfg()
+    critic: NetworkCfg = NetworkCfg()
     init_std: float = 0.7
     """Exploration at the start, in units of each joint's action scale."""
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, VelocityRecipe)
-        return replace(super().continuing(source), actor=source.actor)
+        return replace(super().continuing(source), actor=source.actor, critic=source.critic)
 
     def interface(self, robot: Robot) -> VelocityInterface:
         return VelocityInterface(robot, self.odometry, clock=True)

@@ -11,6 +11,7 @@ from rl_ext.workflows.console import notify
 _COMMANDS = {
     "list": ("commands:list_recipes", "show the recipes and the pretrained policies"),
     "train": ("commands:train", "train a recipe"),
+    "chain": ("chain:chain", "train every stage from clips to a steerable policy"),
     "eval": ("evaluate:evaluate", "score a policy"),
     "play": ("play:play", "watch a policy in a browser, a window or a video"),
     "export": ("export:export", "write a policy as ONNX"),

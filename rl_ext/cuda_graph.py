@@ -19,29 +19,34 @@ class Graphed(Generic[Result]):
 
     def __init__(self, function: Callable[[], Result], device: torch.device) -> None:
         self._function, self._device = function, device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._calls = 0
         self._graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self) -> Result:
-        if self._device.type != "cuda":
+        if self._stream is None:
             return self._function()
         if self._calls < _WARM_UP_CALLS:
             self._calls += 1
             return self._warm_up()
         if self._graph is None:
             self._graph = torch.cuda.CUDAGraph()
-            # Outside inference mode: the capture registers generator state that later graphs update in place.
-            inference = torch.is_inference_mode_enabled()
-            with torch.inference_mode(False), torch.cuda.graph(self._graph), torch.inference_mode(inference):
+            inference, grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+            with (
+                torch.inference_mode(False),  # The capture makes generator state that later graphs update in place.
+                torch.cuda.graph(self._graph, stream=self._stream),
+                torch.inference_mode(inference),
+                torch.set_grad_enabled(grad),
+            ):
                 self._result = self._function()
         self._graph.replay()
         return self._result
 
     def _warm_up(self) -> Result:
-        """Run on a side stream, as the capture will, so that libraries make their lazy allocations now."""
-        main, side = torch.cuda.current_stream(self._device), torch.cuda.Stream(self._device)
-        side.wait_stream(main)
-        with torch.cuda.stream(side):
+        """Run on the capture's stream, so that libraries make their lazy allocations now."""
+        assert self._stream is not None
+        self._stream.wait_stream(torch.cuda.current_stream(self._device))
+        with torch.cuda.stream(self._stream):
             result = self._function()
-        side.synchronize()
+        self._stream.synchronize()
         return result

@@ -30,7 +30,7 @@ _MAX_SEEN_DRIFT = 0.5  # m
 class TrackingRewardCfg(RewardCfg):
     """Each term is (weight, scale), and pays weight x exp(-error / scale). Errors are root mean squares."""
 
-    bodies: tuple[float, float] = (2.0, 0.06)
+    bodies: tuple[float, float] = (5.0, 0.05)
     """Tracked bodies, relative to the anchor's place and heading, m."""
     root_position: tuple[float, float] = (1.0, 0.3)
     """In the world, m. Without odometry only the height counts."""
@@ -49,15 +49,15 @@ class TrackingCfg(Checked):
     """The tracking task."""
 
     rewards: TrackingRewardCfg = TrackingRewardCfg()
-    max_height_error: float = 0.22
+    max_height_error: float = 0.2
     """An episode fails when the anchor, a foot or a hand is this far too high or low, m."""
-    max_rotation_error: float = 1.2
+    max_rotation_error: float = 1.0
     """Or when the root is turned this far from the clip's, rad."""
-    max_drift: float = 0.45
+    max_drift: float = 0.35
     """Or when the root's position error is this large, m."""
     failure_share: float = 0.5
     """Share of starts drawn where episodes fail. The rest are uniform in time."""
-    start_noise: float = 1.0
+    start_noise: float = 0.5
     """Scale of the disturbance of each start."""
     mirror: bool = False
     """Also learn each clip's left-right mirror image."""
@@ -77,7 +77,7 @@ class TrackingInterface(Interface):
     def __init__(self, robot: Robot, odometry: bool) -> None:
         super().__init__()
         self.body = Body(robot, odometry)
-        self.memory_size = self.body.num_joints
+        self.memory_size, self.goal_shape = self.body.num_joints, (len(REFERENCE_OFFSETS), robot.model.nq)
         # A servo trails its target by kd / kp seconds, and a held target by half a step more.
         self._lead = constant((robot.kd / robot.kp + CONTROL_DT / 2) / (REFERENCE_OFFSETS[1] * CONTROL_DT))
 
@@ -99,9 +99,13 @@ class TrackingInterface(Interface):
         return {"state": self.body.state(qpos, qvel, memory, own_axes), "goal": wanted}
 
     def act(self, actions: Tensor, qpos: Tensor, memory: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:
-        now, soon = goal[:, 0, 7:], goal[:, 1, 7:]
-        targets = now + self._lead * (soon - now) + self.body.action_scale * actions
+        targets = self.base_targets(goal) + self.body.action_scale * actions
         return targets, targets - qpos[:, 7:]
+
+    def base_targets(self, goal: Tensor) -> Tensor:
+        """Return the joint targets of the zero action."""
+        now, soon = goal[:, 0, 7:], goal[:, 1, 7:]
+        return now + self._lead * (soon - now)
 
 
 class Tracking(Task):
@@ -116,7 +120,7 @@ class Tracking(Task):
     ) -> None:
         super().__init__()
         mirrors = [mirrored(clip, robot) for clip in clips] if cfg.mirror else []
-        library = Library.from_clips([*clips, *mirrors], max(REFERENCE_OFFSETS))
+        self.library = library = Library.from_clips([*clips, *mirrors], max(REFERENCE_OFFSETS))
         self.cfg, self.interface, self._anchor = cfg, interface, robot.anchor
         self.sampler = StartSampler(library, cfg.failure_share)
         self._num_ends = len(robot.end_bodies)

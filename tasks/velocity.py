@@ -70,7 +70,7 @@ class VelocityCfg(Checked):
 class VelocityInterface(Interface):
     """Sees the command and, with `clock`, the stride's phase. Acts on top of the standing pose."""
 
-    goal_name = "command"
+    goal_name, goal_shape = "command", (3,)
 
     def __init__(self, robot: Robot, odometry: bool, clock: bool) -> None:
         super().__init__()

@@ -20,6 +20,7 @@ class Learner:
 
     def __init__(self, alg: "PPOVtrace") -> None:
         self.alg = alg
+        self.generator: torch.Generator | None = None  # Shuffles the steps. None is the global one.
         # A captured CUDA graph of `compute_gradients` can be put here.
         self.gradient_fn: Callable[[Tensor], Tensors] = self.compute_gradients
         self.entropy_coef = torch.zeros((), device=alg.device)  # A tensor, so that such a graph sees it change.
@@ -65,7 +66,7 @@ class Learner:
         alg, buffer = self.alg, self.alg.storage
         size = buffer.num_envs * (1 if alg._is_recurrent else buffer.num_transitions_per_env)
         bounds = [i * size // alg.num_mini_batches for i in range(alg.num_mini_batches + 1)]
-        order = None if alg._is_recurrent else torch.randperm(size, device=alg.device)
+        order = None if alg._is_recurrent else torch.randperm(size, generator=self.generator, device=alg.device)
         for epoch, columns in enumerate(buffer.plan(alg.num_learning_epochs)[0].to(alg.device)):
             if epoch > 0 and alg.refresh_targets:
                 targets.refresh(alg, columns)

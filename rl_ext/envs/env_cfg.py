@@ -24,7 +24,7 @@ class EnvCfg(Checked):
     """Of the anchor body's centre of mass, m, drawn once per world."""
     push_seconds: float = 2.5
     """Mean time between pushes."""
-    push_speed: float = 0.25
+    push_speed: float = 0.15
     """Spread of a push's horizontal velocity, m/s. Its spin in rad/s has the same spread."""
     sensor_noise: float = 0.0
     """Scale of the actor's sensor noise. 1 is a spread of 0.01 rad and 0.5 rad/s in the joints, and about 0.02 rad

@@ -142,7 +142,7 @@ class RobotEnv(VecEnv):
         if self.cfg.sensor_noise:
             qpos = qpos + uniform(self._sensor_noise[0], self.num_envs)
             qvel = qvel + uniform(self._sensor_noise[1], self.num_envs)
-        groups = self.task.interface.observe(qpos, qvel, worlds["memory"], worlds["goal"])
+        groups = self.task.interface.observe(qpos, qvel, worlds["memory"], worlds["goal"]) | self.task.teaching(worlds)
         hidden = [*self.task.privileged(worlds), self._traits]
         self._widths = {name: group.shape[1] for name, group in groups.items()}
         self._widths["privileged"] = sum(part.shape[1] for part in hidden)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from rl_ext.sim.protocol import Sim
+from rl_ext.sim.robot import Robot
 
 Worlds = dict[str, Tensor]
 """Everything that differs between N worlds, each entry [N, ...]."""
@@ -27,7 +28,13 @@ class Interface(nn.Module, ABC):
 
     goal_name: str
     """Name of the controller's goal input."""
+    goal_shape: tuple[int, ...]
     memory_size: int
+
+    def example_obs(self, robot: Robot) -> dict[str, Tensor]:
+        """Return the observation groups of one world, for their shapes."""
+        shapes = (robot.model.nq,), (robot.model.nv,), (self.memory_size,), self.goal_shape
+        return self.observe(*(torch.zeros(1, *shape) for shape in shapes))
 
     @abstractmethod
     def observe(self, qpos: Tensor, qvel: Tensor, memory: Tensor, goal: Tensor) -> dict[str, Tensor]:
@@ -41,7 +48,7 @@ class Interface(nn.Module, ABC):
 class Task(nn.Module, ABC):
     """Starts, goals, rewards and ends. Its `state_dict` holds what a resumed run needs.
 
-    `goal`, `privileged` and `advance` run inside a CUDA graph: they write in place and never wait for the host.
+    All but `draw_starts` runs inside a CUDA graph: it writes in place and never waits for the host.
     """
 
     interface: Interface
@@ -59,6 +66,10 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def privileged(self, worlds: Worlds) -> list[Tensor]:
         """Return what only the critic sees, each [N, features]."""
+
+    def teaching(self, worlds: Worlds) -> dict[str, Tensor]:
+        """Return further observation groups that exist only in training."""
+        return {}
 
     @abstractmethod
     def advance(self, worlds: Worlds, sim: Sim) -> Outcome:

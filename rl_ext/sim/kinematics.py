@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from rl_ext.sim.robot import Robot
 
@@ -37,6 +38,13 @@ def forward_kinematics(robot: Robot, qpos: np.ndarray, bodies: Sequence[int] | N
         for f, foot in enumerate(robot.feet):
             poses.sole_height[rows, f] = _sole_height(robot, foot, pos[:count, foot, 2], quat[:count, foot])
     return poses
+
+
+def heading_motion(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+    """Return vx, vy in the root's heading frame and the yaw rate, [N, 3]."""
+    root = Rotation.from_quat(qpos[:, 3:7], scalar_first=True)
+    heading = Rotation.from_quat(root.as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
+    return np.c_[heading.inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
 
 
 def _sole_height(robot: Robot, foot: int, height: np.ndarray, quat: np.ndarray) -> np.ndarray:

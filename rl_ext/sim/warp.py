@@ -40,13 +40,14 @@ class WarpSim:
         self._graph = self._capture() if device.type == "cuda" else None
 
     def step(self) -> None:
+        self.bare_step()
+
+    def bare_step(self) -> None:
         if self._graph is None:
             with self._scope():
                 self._launch()
         else:
             wp.capture_launch(self._graph, stream=self._stream)
-
-    bare_step = step
 
     def faults(self) -> tuple[Tensor, Tensor]:
         return self._overflow & _DIVERGED != 0, self._overflow & _OUT_OF_ROOM != 0

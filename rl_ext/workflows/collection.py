@@ -30,6 +30,8 @@ class Collector:
         began = time.perf_counter()
         torch.set_num_threads(1)  # Idle torch threads spin, on the cores that the physics needs.
         obs = self._roll_out(self._alg)
+        if self._placement.device.type == "cuda":
+            torch.cuda.synchronize()  # The update waits for the rollout anyway, and this makes the timing true.
         collected = time.perf_counter()
         torch.set_num_threads(self._placement.threads)
         with torch.inference_mode():
@@ -58,6 +60,10 @@ class OverlappedCollector(Collector):
     def __init__(self, alg: PPOVtrace, twin: PPOVtrace, env: VecEnv, logger: Logger, placement: Placement) -> None:
         super().__init__(alg, env, logger, placement)
         self._twin, self._pool = twin, ThreadPoolExecutor(1)
+        # Two threads that draw from one generator would not repeat, so the learner leaves the global one alone.
+        alg.learner.generator = torch.Generator(alg.device).manual_seed(int(torch.randint(2**31, ())))
+        distribution: Any = alg.actor.distribution
+        distribution.sample = lambda: distribution.mean  # The learner throws its samples away.
 
     def iterate(self) -> Iteration:
         began = time.perf_counter()
@@ -66,11 +72,8 @@ class OverlappedCollector(Collector):
         self._twin.critic.load_state_dict(self._alg.critic.state_dict())
         if not self._twin.storage.finished:
             self._twin.storage.finish(self._roll_out(self._twin))
-        self._alg.storage.append(self._twin.storage)
-        rollout = self._pool.submit(self._roll_out, self._twin)
-        from rl_ext.algorithms import targets
-
-        self._alg._data_stats = targets.start_update(self._alg, newest_is_fresh=False)
+        rollout = self._pool.submit(self._roll_out, self._twin)  # Into the other half of its buffer.
+        self._alg.add_rollout(self._twin.storage)
         losses, stats = self._alg.update()
         learned = time.perf_counter()
         self._twin.storage.finish(rollout.result())

@@ -45,9 +45,8 @@ def parse_train(args: Sequence[str]) -> tuple[Session, Recipe]:
     # The defaults depend on the device, the clips and --init, so the flags are read again once those are known.
     first = _parse(flags, kind())
     session = Session.open(kind, first.options, first.reading)
-    if session.source:
-        typed = any(flag.replace("_", "-").startswith("--env-id") for flag in flags)
-        require_trusted(session.source.recipe, first.recipe.env_id if typed and session.resumes else None)
+    if session.source and ":" in getattr(session.source.recipe, "env_id", ""):
+        require_trusted(session.source.recipe, first.recipe.env_id)
     given = _parse(flags, session.defaults()).recipe
     return session, checked(_parse(flags, session.defaults(given)).recipe)
 

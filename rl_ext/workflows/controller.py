@@ -15,7 +15,6 @@ from rl_ext.sim.native import NativeSim
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import SimCfg
 from rl_ext.sim.robot import Robot
-from rl_ext.tasks.tracking import REFERENCE_OFFSETS
 from rl_ext.workflows.checkpoint import Checkpoint
 
 _FINE_PHYSICS = SimCfg(substeps=4, solver="newton")  # Not the training physics, so that overfitting to it shows.
@@ -34,13 +33,8 @@ class Controller(nn.Module):
     def load(cls, checkpoint: Checkpoint) -> Self:
         recipe, robot = checkpoint.recipe, checkpoint.robot
         assert isinstance(recipe, RobotRecipe)
-        interface = recipe.interface(robot)
-        qpos = torch.tensor(robot.standing[None], dtype=torch.float32)
-        tracks = interface.goal_name == "reference"
-        goal = qpos[:, None].repeat(1, len(REFERENCE_OFFSETS), 1) if tracks else torch.zeros(1, 3)
-        obs = interface.observe(qpos, torch.zeros(1, robot.model.nv), torch.zeros(1, interface.memory_size), goal)
-        actor = load_actor(checkpoint, TensorDict(obs, batch_size=[1]), len(robot.joint_names))
-        return cls(robot, interface, actor).eval().requires_grad_(False)
+        actor = load_actor(checkpoint, TensorDict(recipe.example_obs(robot), batch_size=[1]), len(robot.joint_names))
+        return cls(robot, recipe.interface(robot), actor).eval().requires_grad_(False)
 
     def forward(
         self, qpos: Tensor, qvel: Tensor, memory: Tensor, goal: Tensor, noise: Tensor | None = None
@@ -72,8 +66,8 @@ class Rollout:
 
     def inputs(self, goal: np.ndarray) -> list[Tensor]:
         """Return the controller's arguments. `goal` is a reference window [F, nq] or a command [3], or one a world."""
-        count, dims = len(self.memory), 2 if self.controller.interface.goal_name == "reference" else 1
-        goals = torch.tensor(goal, dtype=torch.float32).expand(count, *goal.shape[-dims:])
+        count = len(self.memory)
+        goals = torch.tensor(goal, dtype=torch.float32).expand(count, *self.controller.interface.goal_shape)
         inputs = [self.sim.qpos.clone(), self.sim.qvel.clone(), self.memory, goals]
         size = self.controller.noise_size
         return [*inputs, torch.rand(count, size, generator=self._rng)] if size else inputs

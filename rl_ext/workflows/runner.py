@@ -4,7 +4,7 @@ import io
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -17,6 +17,7 @@ from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 from rl_ext.configs.recipe import Recipe
 from rl_ext.envs.gym_env import GymEnv
 from rl_ext.envs.robot_env import RobotEnv
+from rl_ext.errors import require
 from rl_ext.sim.placement import Placement
 from rl_ext.workflows.collection import Collector, OverlappedCollector
 from rl_ext.workflows.graphed_update import capture_gradients
@@ -40,19 +41,22 @@ class Runner(OnPolicyRunner):
 
     def __init__(self, env: RobotEnv | GymEnv, recipe: Recipe, placement: Placement, log_dir: str | None) -> None:
         self.recipe, self.placement, self.spent = recipe, placement, Spent()
-        self.stop_requested = False
+        self.stop_requested, self.collect_seconds = False, 0.0
         with redirect_stdout(io.StringIO()):  # rsl_rl prints its models.
             super().__init__(env, self._rsl_rl_cfg(), log_dir, str(placement.device))
         self.logger.git_status_repos = []  # Or it would copy the diff of whichever checkout holds the venv.
         self._first_rate = self.alg.learning_rate
+        if recipe.overlap:
+            corrects = isinstance(self.alg, PPOVtrace) and self.alg.settings.estimator == "vtrace"
+            require(corrects, "--overlap needs V-trace to correct the lag, and this run has none. Add --no-overlap.")
+            require(placement.device.type == "cpu", "--overlap is for CPUs: a GPU is already busy. Add --no-overlap.")
 
     @property
     def progress(self) -> float:
         """The share of the nearest limit that is used."""
-        minutes, iterations = self.recipe.minutes or math.inf, self.recipe.iterations or math.inf
-        return max(self.spent.seconds / (60 * minutes), self.spent.iterations / iterations)
+        return self.recipe.progress(self.spent.seconds, self.spent.iterations)
 
-    def iterations(self) -> Iterator[dict[str, float]]:
+    def iterations(self) -> Generator[dict[str, float], None, None]:
         """Learn until a limit is reached or `stop_requested` is set. Yield each iteration's statistics."""
         self.alg.train_mode()
         if self.is_distributed:
@@ -65,14 +69,14 @@ class Runner(OnPolicyRunner):
         try:
             while self._agree_to_go_on():
                 self._follow_schedule()
-                losses, stats, collect_time, learn_time = collector.iterate()
+                losses, stats, self.collect_seconds, learn_seconds = collector.iterate()
                 self.spent.iterations += 1
                 self.spent.steps += self.recipe.steps_per_env * self.env.num_envs * self.gpu_world_size
                 self.spent.seconds = time.perf_counter() - began
                 stats |= self.env.report()
                 count = self.spent.iterations
                 with redirect_stdout(io.StringIO()):
-                    self.logger.log(count, 0, count, collect_time, learn_time, losses, stats)
+                    self.logger.log(count, 0, count, self.collect_seconds, learn_seconds, losses, stats)
                 yield stats
         finally:
             collector.close()
@@ -103,7 +107,7 @@ class Runner(OnPolicyRunner):
         if not self.recipe.overlap:
             return Collector(self.alg, self.env, self.logger, self.placement)
         cfg = self._rsl_rl_cfg() | {"multi_gpu": None}
-        cfg["algorithm"]["replay_rollouts"] = 1
+        cfg["algorithm"]["replay_rollouts"] = 2
         with redirect_stdout(io.StringIO()):
             twin = self.alg.construct_algorithm(self.env.get_observations(), self.env, cfg, self.device)
         return OverlappedCollector(self.alg, twin, self.env, self.logger, self.placement)

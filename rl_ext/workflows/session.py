@@ -120,7 +120,7 @@ class Session:
             runner.restore(self.source.data)
         elif self.source:
             try:
-                recipe.initialise(runner.alg, self.source.recipe, self.source.data)
+                recipe.initialise(runner.alg, self.source.data)
             except RuntimeError as error:
                 cause = str(error).splitlines()[-1].strip()[:200]
                 raise UsageError(f"--init has other networks, senses or joints than this run: {cause}") from None
@@ -153,11 +153,11 @@ def _stored_run(kind: type[Recipe], options: TrainOptions, folder: RunFolder) ->
 
 def _initial_run(kind: type[Recipe], options: TrainOptions, folder: RunFolder) -> Checkpoint | None:
     folder.require_empty()
-    kinds = " or ".join((*kind.starts_from, kind.name))
+    kinds = " or ".join(kind.starts_from or [kind.name])
     if options.init is None:
         require(not kind.starts_from, f"{kind.name} starts from a {kinds} run. Give it with --init.")
         return None
     source = open_run(options.init)
-    fits = source.recipe.name in (*kind.starts_from, kind.name)
+    fits = source.recipe.name in (kind.starts_from or [kind.name])
     require(fits, f"{kind.name} starts from a {kinds} run, but {options.init} is a {source.recipe.name} run.")
     return source

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.library import Library
-from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.kinematics import forward_kinematics, heading_motion
 from rl_ext.sim.protocol import Variation
 from rl_ext.sim.robot import Robot
 from rl_ext.tasks.tracking import REFERENCE_OFFSETS
@@ -95,13 +95,6 @@ def steer(controller: Controller, trials: int, seed: int) -> dict[str, float | N
         "speed_error": float(np.linalg.norm(np.array(misses)[:, :2], axis=1).mean()) if misses else None,
         "yaw_rate_error": float(np.array(misses)[:, 2].mean()) if misses else None,
     }
-
-
-def heading_motion(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
-    """Return vx, vy in the root's heading frame and the yaw rate, [N, 3]."""
-    root = Rotation.from_quat(qpos[:, 3:7], scalar_first=True)
-    heading = Rotation.from_quat(root.as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
-    return np.c_[heading.inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
 
 
 def _hold(rollout: Rollout, command: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -118,7 +118,7 @@
             <geom class="shell" size="0.064" fromto="0.004 -0.018 0.115 0.004 -0.044 0.232"/>
             <geom class="shell" size="0.064" fromto="0.004 -0.044 0.232 0.004 0.044 0.232"/>
             <geom class="shell" size="0.064" fromto="0.004 -0.018 0.115 0.004 0.018 0.115"/>
-            <geom class="shell" type="box" size="0.064 0.024 0.0585" pos="0.004 0 0.1735"/>
+            <geom class="shell" type="box" size="0.0636 0.024 0.0585" pos="0.004 0 0.1735"/>
             <geom class="dark" type="box" size="0.014 0.04 0.06" pos="-0.06 0 0.19"/>
             <geom class="visor" size="0.005" fromto="0.066 -0.02 0.225 0.066 0.02 0.225"/>
             <geom class="dark" type="cylinder" size="0.028" fromto="0 0 0.28 0.005 0 0.36"/>
@@ -218,5 +218,7 @@
     <exclude body1="left_elbow_link" body2="left_wrist_pitch_link"/>
     <exclude body1="pelvis" body2="right_hip_roll_link"/>
     <exclude body1="right_elbow_link" body2="right_wrist_pitch_link"/>
+    <exclude body1="left_knee_link" body2="left_ankle_roll_link"/>
+    <exclude body1="right_knee_link" body2="right_ankle_roll_link"/>
   </contact>
 </mujoco>
