@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 import gymnasium as gym
 import numpy as np
 
+from rl_ext.envs.gym_env import GymEnv
 from rl_ext.errors import UsageError, require
 from rl_ext.workflows.checkpoint import Checkpoint
 from rl_ext.workflows.controller import load_actor
@@ -41,10 +42,10 @@ class GymPlayback(Playback):
             self._begin()
             return
         self.frame, self._return = self.frame + 1, self._return + float(reward)
-        self.curves.append((self.frame * self.dt, float(reward)))
+        self.curves.append((float(reward),))
 
     def restart(self) -> None:
-        self._policy.env = type(self._policy.env)(self._policy.env.envs, seed=self.episode)
+        self._policy.env = GymEnv(self._policy.env.envs, seed=self.episode)
         self._policy.actor.reset()
         self._begin()
 

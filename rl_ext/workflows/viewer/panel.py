@@ -10,13 +10,13 @@ from viser import uplot
 
 from rl_ext.workflows.viewer.checkpoints import CheckpointChoice
 from rl_ext.workflows.viewer.driver import Driver
-from rl_ext.workflows.viewer.playback import ClipPlayback, CommandPlayback, RobotPlayback, one_line
+from rl_ext.workflows.viewer.playback import PLOTTED_STEPS, ClipPlayback, CommandPlayback, RobotPlayback, one_line
 from rl_ext.workflows.viewer.player import Player
 
 _SPEEDS = {"0.1x": 0.1, "0.25x": 0.25, "0.5x": 0.5, "1x": 1.0, "2x": 2.0, "4x": 4.0}
 _COMMANDS = ("vx (m/s)", "vy (m/s)", "Yaw rate (rad/s)")
 _SAMPLING = {"temperature": ("Temperature", 0.0, 2.0), "top_p": ("Top-p", 0.0, 1.0)}
-_CURVE_COLOURS, _AXIS_COLOUR, _GRID_COLOUR = ("#4de6a6", "#f5a742"), "#a6a7ab", "#33363b"
+_CURVE_COLOURS = ("#4de6a6", "#f5a742")
 
 
 class Panel:
@@ -104,19 +104,19 @@ class Panel:
     def _add_plot(self) -> viser.GuiUplotHandle:
         names = self._player.playback.curve_names
         lines = (uplot.Series(label=name, stroke=_CURVE_COLOURS[i], width=2) for i, name in enumerate(names))
-        axis = uplot.Axis(stroke=_AXIS_COLOUR, grid={"stroke": _GRID_COLOUR, "width": 1})
+        past = (-PLOTTED_STEPS * self._player.playback.dt, 0.0)  # viser loses track of a range that moves.
         with self._gui.add_folder("Error" if isinstance(self._player.playback, RobotPlayback) else "Reward"):
             return self._gui.add_uplot(
                 self._curves(),
                 (uplot.Series(label="time (s)"), *lines),
-                scales={"x": uplot.Scale(time=False)},
-                axes=(axis, axis),
+                scales={"x": uplot.Scale(time=False, range=past)},
                 height=150,
             )
 
     def _curves(self) -> tuple[np.ndarray, ...]:
         playback = self._player.playback
-        return tuple(np.array(playback.curves, float).reshape(-1, 1 + len(playback.curve_names)).T.copy())
+        values = np.array(playback.curves, float).reshape(-1, len(playback.curve_names))
+        return np.arange(1 - len(values), 1) * playback.dt, *values.T.copy()
 
     def _add_text(self, label: str, read: Callable[[], str], multiline: bool = False) -> viser.GuiTextHandle:
         field = self._gui.add_text(label, read(), multiline=multiline, disabled=True)

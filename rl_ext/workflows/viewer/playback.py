@@ -17,7 +17,7 @@ from rl_ext.workflows.controller import Controller
 from rl_ext.workflows.trials import Reference, heading_motion
 from rl_ext.workflows.viewer.driver import Driver
 
-_PLOTTED_STEPS = 250
+PLOTTED_STEPS = 250
 _STRIDE_STEPS = 40  # Velocity is averaged over these, or the plot would show only the sway of a stride.
 # Seconds, then vx, vy and yaw rate as shares of the trained range.
 _SCRIPT = ((1, 0, 0, 0), (3, 0.7, 0, 0), (3, 0.4, 0, 0.7), (2, 0, 0.7, 0), (2, -0.7, 0, 0), (1, 0, 0, 0))
@@ -32,8 +32,8 @@ class Playback(ABC):
 
     def __init__(self) -> None:
         self.frame = 0
-        self.curves: deque[tuple[float, ...]] = deque(maxlen=_PLOTTED_STEPS)
-        """For each of the latest steps, its time and a value for each of `curve_names`."""
+        self.curves: deque[tuple[float, ...]] = deque(maxlen=PLOTTED_STEPS)
+        """For each of the latest steps, a value for each of `curve_names`."""
 
     @abstractmethod
     def step(self) -> None:
@@ -148,7 +148,7 @@ class TrackerPlayback(ClipPlayback):
         if not self.driver.step(self._reference.window(self.frame - 1), pose[2]):
             self._place()
         self.qpos, self.ghost = self.driver.qpos, pose
-        self.curves.append((self.frame * self.dt, *tracking_errors(self.robot, self.qpos, pose)))
+        self.curves.append(tracking_errors(self.robot, self.qpos, pose))
 
 
 class CommandPlayback(RobotPlayback):
@@ -177,11 +177,10 @@ class CommandPlayback(RobotPlayback):
             self.restart()
             return
         self.frame, self.qpos = self.frame + 1, self.driver.qpos
-        self._misses.append(
-            heading_motion(self.qpos[None], self.driver.rollout.sim.qvel.double().numpy())[0] - self.command
-        )
+        qvel = self.driver.rollout.sim.qvel.double().numpy()
+        self._misses.append(heading_motion(self.qpos[None], qvel)[0] - self.command)
         miss = np.mean(self._misses, axis=0)
-        self.curves.append((self.frame * self.dt, np.hypot(*miss[:2]), abs(miss[2])))
+        self.curves.append((np.hypot(*miss[:2]), abs(miss[2])))
 
     def tour(self) -> Iterator[None]:
         for seconds, *shares in _SCRIPT:

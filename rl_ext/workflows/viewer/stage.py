@@ -7,7 +7,7 @@ from rl_ext.sim.robot import Robot
 from rl_ext.workflows.viewer.playback import RobotPlayback
 
 SKY, FLOOR, LINES = (0.12, 0.15, 0.2), (0.24, 0.29, 0.37), (0.38, 0.45, 0.55)
-GHOST = (0.3, 0.9, 0.65, 0.2)
+GHOST = (0.3, 0.9, 0.65, 0.22)
 AZIMUTH, ELEVATION, FIELD_OF_VIEW = 140.0, -12.0, 35.0  # Degrees, in MuJoCo's convention.
 _FOLLOW_SECONDS = 0.25  # The camera lags by this much, so that it does not shake with each step.
 
@@ -29,7 +29,7 @@ class Follower:
         mujoco.mj_kinematics(robot.model, data)
         geoms = visible_geoms(robot.model)
         reach = np.linalg.norm(data.geom_xpos[geoms] - robot.standing[:3], axis=1) + robot.model.geom_rbound[geoms]
-        self.distance = 3.3 * reach.max()
+        self.distance = 3.4 * reach.max()
         self.target = np.array([*playback.qpos[:2], 0.88 * robot.cfg.standing_height])
         self._frame = playback.frame
 

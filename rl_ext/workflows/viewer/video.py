@@ -1,5 +1,6 @@
 """Writes a playback as an mp4, with no display."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from importlib import import_module
@@ -29,7 +30,7 @@ Camera = Callable[[], np.ndarray]
 
 def record(playback: Playback, path: Path, seconds: float | None) -> None:
     """Film `seconds` of the playback's tour, which repeats. By default film it once, up to a limit."""
-    fps = 1 / playback.dt / np.ceil(1 / playback.dt / _MOST_FPS - 1e-6)  # Every n-th step, so that motion is even.
+    fps = _even_rate(round(1 / playback.dt, 3))
     most = max(1, round((seconds or _DEFAULT_SECONDS) * fps))
     console = Console(stderr=True)
     with _camera(playback) as camera, replacing(path) as draft:
@@ -46,13 +47,20 @@ def record(playback: Playback, path: Path, seconds: float | None) -> None:
     print(f"Wrote {plain(path)} ({frames / fps:.1f} s).{falls}")
 
 
+def _even_rate(steps_per_second: float) -> float:
+    """Return a frame rate that shows every n-th step, or each step n times, so that motion does not judder."""
+    if steps_per_second > _MOST_FPS:
+        return steps_per_second / math.ceil(steps_per_second / _MOST_FPS)
+    return steps_per_second * (_MOST_FPS // steps_per_second)
+
+
 def _moments(playback: Playback, fps: float, repeat: bool) -> Iterator[None]:
     """Step the playback, and yield whenever a frame is due. Its own rate may change from clip to clip."""
     ahead = 0.0  # Of the playback over the video, in frames.
     for _ in count() if repeat else range(1):
         for _ in playback.tour():
             ahead += playback.dt * fps
-            while ahead > 1e-6:
+            while ahead > 1e-3:
                 ahead -= 1
                 yield
 
@@ -115,6 +123,9 @@ def _robot_camera(stage: Stage) -> Iterator[Camera]:
     def draw() -> np.ndarray:
         stage.pose(camera)
         mujoco.mjv_updateScene(model, stage.data, stage.options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
+        for geom in scene.geoms[: scene.ngeom]:
+            if geom.type == int(mujoco.mjtGeom.mjGEOM_PLANE):  # In software, it would speckle itself with shadow.
+                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
         stage.add_ghost(scene)
         image = np.zeros((_HEIGHT, _WIDTH, 3), np.uint8)
         mujoco.mjr_render(view, scene, context)

@@ -25,9 +25,8 @@ def serve(player: Player, port: int | None) -> None:
     assert isinstance(playback, GymPlayback | RobotPlayback)
     with _server(port) as server:
         # Sharing would open a tunnel to the internet.
-        server.gui.configure_theme(
-            control_layout="collapsible", dark_mode=True, show_logo=False, show_share_button=False
-        )
+        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
         panel = Panel(server.gui, player)
         scene = PictureScene(server, playback) if isinstance(playback, GymPlayback) else RobotScene(server, playback)
         print(f"Open http://{_HOST}:{server.get_port()} in a browser. Ctrl+C stops.", flush=True)

@@ -1,11 +1,14 @@
 """What the web viewer draws."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import mujoco
 import numpy as np
+import trimesh
 import viser
-from mjviser.conversions import group_geoms_by_visual_compat, merge_geoms
+from mjviser.conversions import merge_geoms
+from trimesh.graph import smooth_shade
 
 from rl_ext.workflows.viewer import stage
 from rl_ext.workflows.viewer.gym_playback import GymPlayback
@@ -19,15 +22,19 @@ class RobotScene:
         self._playback, self._follower = playback, stage.Follower(playback)
         self._model, self._data = playback.robot.model, mujoco.MjData(playback.robot.model)
         self._world = server.scene.add_frame("/world", show_axes=False)
-        self._robot: list[tuple[int, viser.SceneNodeHandle]] = []
-        self._ghost: list[tuple[int, viser.SceneNodeHandle]] = []
-        self._add_bodies(server.scene)
+        geoms = stage.visible_geoms(self._model)
+        bodies = np.unique(self._model.geom_bodyid[geoms]).tolist()
+        ghost = server.scene.add_frame("/world/ghost", show_axes=False)
+        self._robot, self._ghost = (
+            {body: server.scene.add_frame(f"/world/{who}/{body}", show_axes=False) for body in bodies}
+            for who in ("robot", "ghost")
+        )
+        self._add_shapes(server.scene, geoms)
         _add_surroundings(server.scene, self._follower.distance)
         _aim(server.initial_camera, self._follower)
         self._follow = server.gui.add_checkbox("Follow camera", True)
-        self._show_ghost = server.gui.add_checkbox("Ghost", True, visible=playback.ghost is not None)
-        ghost = server.scene.add_frame("/world/ghost", show_axes=False)
-        self._show_ghost.on_update(lambda event: setattr(ghost, "visible", event.target.value))
+        show_ghost = server.gui.add_checkbox("Ghost", True, visible=playback.ghost is not None)
+        show_ghost.on_update(lambda event: setattr(ghost, "visible", event.target.value))
 
     def update(self) -> None:
         target = self._follower.update()
@@ -37,28 +44,23 @@ class RobotScene:
         if self._playback.ghost is not None:
             self._place(self._ghost, self._playback.ghost)
 
-    def _add_bodies(self, scene: viser.SceneApi) -> None:
-        model, geoms = self._model, stage.visible_geoms(self._model)
-        for body in np.unique(model.geom_bodyid[geoms]).tolist():
-            for group in group_geoms_by_visual_compat(model, geoms[model.geom_bodyid[geoms] == body].tolist()):
-                mesh, name = merge_geoms(model, group), group[0]
-                self._robot.append((body, scene.add_mesh_trimesh(f"/world/robot/{name}", mesh)))
-                if self._playback.ghost is not None:
-                    ghost = scene.add_mesh_simple(
-                        f"/world/ghost/{name}",
-                        mesh.vertices,
-                        mesh.faces,
-                        color=_bytes(stage.GHOST),
-                        opacity=stage.GHOST[3],
-                        cast_shadow=False,
-                        receive_shadow=False,
-                    )
-                    self._ghost.append((body, ghost))
+    def _add_shapes(self, scene: viser.SceneApi, geoms: np.ndarray) -> None:
+        for geom in geoms.tolist():
+            mesh, name = _mesh(self._model, geom), f"{self._model.geom_bodyid[geom]}/{geom}"
+            plain = smooth_shade(trimesh.Trimesh(mesh.vertices, mesh.faces), np.radians(35), facet_minarea=None)
+            add = partial(scene.add_mesh_simple, vertices=plain.vertices, faces=plain.faces)
+            if isinstance(mesh.visual, trimesh.visual.ColorVisuals):
+                add(f"/world/robot/{name}", color=mesh.visual.main_color[:3])
+            else:
+                scene.add_mesh_trimesh(f"/world/robot/{name}", mesh)
+            if self._playback.ghost is not None:
+                colour, opacity = _bytes(stage.GHOST), stage.GHOST[3]
+                add(f"/world/ghost/{name}", color=colour, opacity=opacity, cast_shadow=False, receive_shadow=False)
 
-    def _place(self, parts: Sequence[tuple[int, viser.SceneNodeHandle]], qpos: np.ndarray) -> None:
+    def _place(self, frames: Mapping[int, viser.FrameHandle], qpos: np.ndarray) -> None:
         self._data.qpos[:] = qpos
         mujoco.mj_kinematics(self._model, self._data)
-        for body, handle in parts:
+        for body, handle in frames.items():
             handle.position, handle.wxyz = self._data.xpos[body].copy(), self._data.xquat[body].copy()
 
 
@@ -78,13 +80,26 @@ class PictureScene:
             client.scene.set_background_image(np.pad(image, ((rows, rows), (columns, columns), (0, 0))), "jpeg")
 
 
+def _mesh(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh:
+    """Return a geom's surface in its body's frame."""
+    mesh = merge_geoms(model, [geom])
+    if model.geom_type[geom] != int(mujoco.mjtGeom.mjGEOM_CAPSULE):
+        return mesh
+    # mjviser's capsules have 4000 triangles each, too many for a browser with no GPU.
+    pose = trimesh.transformations.quaternion_matrix(model.geom_quat[geom])
+    pose[:3, 3] = model.geom_pos[geom]
+    coarse = trimesh.creation.capsule(2 * model.geom_size[geom, 1], model.geom_size[geom, 0], [12, 20], pose)
+    coarse.visual = trimesh.visual.ColorVisuals(coarse, face_colors=mesh.visual.main_color)
+    return coarse
+
+
 def _add_surroundings(scene: viser.SceneApi, distance: float) -> None:
     scene.set_background_image(np.full((2, 2, 3), _bytes(stage.SKY), np.uint8), "png")
     scene.add_grid(
         "/world/floor",
         infinite_grid=True,
         fade_distance=8 * distance,
-        cell_color=_bytes(np.add(stage.FLOOR, stage.LINES) / 2),
+        cell_color=_bytes(stage.FLOOR),
         section_color=_bytes(stage.LINES),
         plane_color=_bytes(stage.FLOOR),
         plane_opacity=1.0,
