@@ -1,7 +1,9 @@
 """The playbacks and the player, with nothing drawn."""
 
+import os
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -123,6 +125,7 @@ def test_the_script_goes_every_way_within_the_trained_range(controller, tiny_run
     assert task.command_low[0] <= commands.min() < 0
 
 
+@mock.patch.dict(os.environ)  # Drawing sets variables, which other tests must not inherit.
 def test_a_gym_tour_is_one_episode(tiny_run):
     playback = GymPlayback(open_run(str(tiny_run("gym"))))
     captions = [playback.caption() for _ in playback.tour()]

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from ctypes.util import find_library
+from unittest import mock
 
 import gymnasium as gym
 import imageio.v2 as imageio
@@ -45,10 +46,8 @@ servos.ankle = { kp = 10, kd = 1, torque_limit = 10, action_scale = 0.5 }
 def no_display(monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
-    before = os.environ.copy()
-    yield
-    os.environ.clear()  # Drawing sets MUJOCO_GL and more, which other tests' processes must not inherit.
-    os.environ.update(before)
+    with mock.patch.dict(os.environ):  # Drawing sets variables, which other tests must not inherit.
+        yield
 
 
 def frames_of(path):

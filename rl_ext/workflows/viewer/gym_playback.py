@@ -1,5 +1,6 @@
 """A `gym` run, drawn by its own environment."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -23,9 +24,10 @@ class GymPlayback(Playback):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         choose_offscreen_gl()
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a display, and prints errors.
         self._policy = _drawable(checkpoint, "rgb_array")
         self.dt = 1 / (self._policy.env.envs.metadata.get("render_fps") or 30)
-        self.episode = 0
+        self.episode, self._return = 0, 0.0
         self._begin()
         self.image()  # Fails now, before a viewer opens.
 

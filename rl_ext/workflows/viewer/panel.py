@@ -111,6 +111,7 @@ class Panel:
                 (uplot.Series(label="time (s)"), *lines),
                 scales={"x": uplot.Scale(time=False, range=past)},
                 height=150,
+                padding=(8, 16, 0, 0),
             )
 
     def _curves(self) -> tuple[np.ndarray, ...]:

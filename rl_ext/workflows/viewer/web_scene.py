@@ -89,6 +89,7 @@ def _mesh(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh:
     pose = trimesh.transformations.quaternion_matrix(model.geom_quat[geom])
     pose[:3, 3] = model.geom_pos[geom]
     coarse = trimesh.creation.capsule(2 * model.geom_size[geom, 1], model.geom_size[geom, 0], [12, 20], pose)
+    assert isinstance(mesh.visual, trimesh.visual.ColorVisuals)
     coarse.visual = trimesh.visual.ColorVisuals(coarse, face_colors=mesh.visual.main_color)
     return coarse
 
