@@ -29,7 +29,7 @@ class DistillationCfg(Checked):
     optimizer: Optimizer = "soap"
     learning_rate: float = 2e-3
     num_learning_epochs: int = 1
-    num_mini_batches: int = 4
+    num_mini_batches: int = 8
     buffer_size: int = 200_000
     """Steps kept for replay."""
     teacher_share: tuple[float, float, float] = (1.0, 0.0, 0.1)
@@ -49,6 +49,12 @@ class StudentRecipe(RobotRecipe):
 
     task: TrackingCfg = TrackingCfg()
     algorithm: DistillationCfg = DistillationCfg()
+
+    def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
+        recipe = super().defaults(given, gpu, seconds_of_motion)
+        # Gradient steps, not samples, are what a student is short of.
+        algorithm = replace(self.algorithm, num_learning_epochs=2, buffer_size=1_000_000)
+        return replace(recipe, num_envs=2048, steps_per_env=4, algorithm=algorithm) if gpu else recipe
 
     def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         alg.start_from(checkpoint["actor_state_dict"])

@@ -1,7 +1,7 @@
 """Networks and PPO settings, and their form in rsl_rl's config."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self
 
 from rl_ext.errors import require
 from rl_ext.schema import Checked
@@ -28,15 +28,15 @@ class PPOCfg(Checked):
     """Arguments of `PPOVtrace`."""
 
     optimizer: Optimizer = "soap"
-    learning_rate: float = 2e-3
+    learning_rate: float = 1.5e-3
     """The rate at the start. A fixed schedule lowers it over the second half of the run."""
     schedule: Literal["fixed", "adaptive"] = "fixed"
     """Adaptive is rsl_rl's rule, which holds the KL of an update near `desired_kl`."""
     desired_kl: float = 0.01
-    num_learning_epochs: int = 2
-    num_mini_batches: int = 2
+    num_learning_epochs: int = 1
+    num_mini_batches: int = 8
     gamma: float = 0.97
-    lam: float = 0.7
+    lam: float = 0.6
     clip_param: float = 0.3
     entropy_coef: float = 0.002
     max_grad_norm: float = 1.0
@@ -63,6 +63,10 @@ class PPOCfg(Checked):
         for name in ("gamma", "lam"):
             require(0 <= getattr(self, name) <= 1, f"algorithm.{name} must be from 0 to 1.")
         require(self.entropy_coef >= 0, "algorithm.entropy_coef must not be negative.")
+
+    def for_gpu(self) -> Self:
+        """Return these settings for rollouts that are many times larger."""
+        return replace(self, num_mini_batches=16, lam=0.8)
 
     def as_rsl_rl(self) -> dict[str, Any]:
         return {"class_name": "rl_ext:PPOVtrace", **asdict(self)}

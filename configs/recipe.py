@@ -33,7 +33,7 @@ class Recipe(Checked, ABC):
     seed: int = 0
     num_envs: int = 256
     """Environments in each process."""
-    steps_per_env: int = 8
+    steps_per_env: int = 16
     """Steps that each environment takes between two updates."""
     overlap: bool = False
     """Collect the next rollout while learning from the last. V-trace corrects the lag."""

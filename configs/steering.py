@@ -33,7 +33,7 @@ class LatentSteerRecipe(RobotRecipe):
     default_minutes = (10.0, 1.0)
 
     task: VelocityCfg = VelocityCfg(rewards=_NO_GAIT)
-    algorithm: LatentPPOCfg = LatentPPOCfg(learning_rate=3e-4, entropy_coef=0.0, gamma=0.98, lam=0.9)
+    algorithm: LatentPPOCfg = LatentPPOCfg(learning_rate=5e-4, entropy_coef=0.0, gamma=0.98, lam=0.8)
     critic: NetworkCfg = NetworkCfg()
     adapter_rank: int = 0
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""

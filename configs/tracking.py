@@ -25,7 +25,7 @@ class TrackRecipe(RobotRecipe):
     algorithm: PPOCfg = PPOCfg()
     actor: NetworkCfg = NetworkCfg()
     critic: NetworkCfg = NetworkCfg()
-    init_std: float = 0.7
+    init_std: float = 0.8
     """Exploration at the start, in units of each joint's action scale."""
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
@@ -33,7 +33,7 @@ class TrackRecipe(RobotRecipe):
         if gpu or seconds_of_motion > _LIBRARY_SECONDS:
             wide = NetworkCfg(hidden_dims=(512, 256, 128))
             recipe = replace(recipe, actor=wide, critic=wide)
-        return recipe
+        return replace(recipe, algorithm=self.algorithm.for_gpu()) if gpu else recipe
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, TrackRecipe)

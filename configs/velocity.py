@@ -22,8 +22,12 @@ class VelocityRecipe(RobotRecipe):
     algorithm: PPOCfg = PPOCfg()
     actor: NetworkCfg = NetworkCfg()
     critic: NetworkCfg = NetworkCfg()
-    init_std: float = 0.7
+    init_std: float = 0.8
     """Exploration at the start, in units of each joint's action scale."""
+
+    def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
+        recipe = super().defaults(given, gpu, seconds_of_motion)
+        return replace(recipe, algorithm=self.algorithm.for_gpu()) if gpu else recipe
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, VelocityRecipe)

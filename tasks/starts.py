@@ -42,7 +42,7 @@ class StartSampler(nn.Module):
 
     def draw(self, count: int) -> Tensor:
         """Return `count` frames, none of them a clip's last."""
-        self.counts *= _DECAY
+        self.counts.mul_(_DECAY)
         which, where, top = torch.rand(3, count, device=self.counts.device)
         bins = torch.searchsorted(self.probabilities().cumsum(0)[:-1], which)
         frames = self._begin[bins] + (where * self._size[bins]).long()

@@ -84,7 +84,7 @@ class TrackingInterface(Interface):
     def observe(self, qpos: Tensor, qvel: Tensor, memory: Tensor, goal: Tensor) -> dict[str, Tensor]:
         poses = torch.cat([qpos[:, None], goal], 1)  # The robot, then the reference frames: [N, 1 + F, nq].
         axes = self.body.axes(poses[:, :, 3:7])
-        own_axes = axes[:, 0]
+        own_axes = self.body.axes(qpos[:, 3:7])  # Apart, so that no graph has a path from the clip to "state".
         # Each pose less the one before: first the error, then the motion to come.
         moves = poses[:, 1:] - poses[:, :-1]
         turns = (axes[:, 1:, ::2] - axes[:, :-1, ::2]).flatten(1, 2)

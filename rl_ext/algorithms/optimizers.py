@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from rl_ext.cuda_graph import Graphed
 
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.99  # Decay per step of each running mean.
-_REFRESH_EVERY = 32  # Steps between two turns of the bases, which cost several steps each.
+# Steps between two turns of the bases. A turn costs a few steps on a CPU, and far more on a GPU.
+_TURN_EVERY, _TURN_EVERY_ON_GPU = 32, 128
 _MAX_SIDE = 2048  # A wider matrix is left to plain Adam.
 
 
@@ -40,7 +41,7 @@ class Soap(torch.optim.Optimizer):
         group["steps"] = steps = group["steps"] + 1
         self._step_size.fill_(-group["lr"] * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
         self._descend()
-        if steps % _REFRESH_EVERY == 0 or steps in (1, 4, 16):
+        if steps % (_TURN_EVERY_ON_GPU if active[0].is_cuda else _TURN_EVERY) == 0 or steps in (1, 4, 16, 64):
             for parameter in active:
                 _turn_bases(self.state[parameter])
 

@@ -27,6 +27,7 @@ class RobotEnv(VecEnv):
     """
 
     cfg: EnvCfg
+    device: torch.device
 
     def __init__(self, cfg: EnvCfg, sim: Sim, task: Task) -> None:
         self.cfg, self.sim, self.device = cfg, sim, sim.qpos.device

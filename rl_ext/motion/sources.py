@@ -32,7 +32,7 @@ def to_stderr(message: str) -> None:
 def load_clips(
     motions: Sequence[str],
     robot: Robot,
-    options: ReadOptions = ReadOptions(),  # noqa: B008 (It is frozen.)
+    options: ReadOptions = ReadOptions(),
     notify: Callable[[str], None] = to_stderr,
 ) -> list[Clip]:
     """Read each file, folder, glob or `builtin:NAME`, in the order given and then by path.

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from rl_ext.sim.robot import Robot
 
 _CHUNK = 4096  # Poses at a time, which bounds the float64 scratch space.
+_ROUNDED = int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
 
 
 class Poses(NamedTuple):
@@ -40,11 +41,15 @@ def forward_kinematics(robot: Robot, qpos: np.ndarray, bodies: Sequence[int] | N
     return poses
 
 
+def heading(rotation: Rotation) -> Rotation:
+    """Return the part of a rotation that is about the vertical. Upside down, it is none."""
+    return Rotation.from_quat(rotation.as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
+
+
 def heading_motion(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
     """Return vx, vy in the root's heading frame and the yaw rate, [N, 3]."""
     root = Rotation.from_quat(qpos[:, 3:7], scalar_first=True)
-    heading = Rotation.from_quat(root.as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
-    return np.c_[heading.inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
+    return np.c_[heading(root).inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
 
 
 def _sole_height(robot: Robot, foot: int, height: np.ndarray, quat: np.ndarray) -> np.ndarray:
@@ -55,7 +60,7 @@ def _sole_height(robot: Robot, foot: int, height: np.ndarray, quat: np.ndarray) 
     for geom in (g for g in robot.soles if model.geom_bodyid[g] == foot):
         mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
         up_g = up_b @ rotation.reshape(3, 3)
-        rounded = model.geom_type[geom] in (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_CAPSULE)
+        rounded = int(model.geom_type[geom]) in _ROUNDED
         radius = model.geom_size[geom, 0] if rounded else 0.0
         centre, half = model.geom_aabb[geom].reshape(2, 3)
         lowest.append(up_b @ model.geom_pos[geom] + up_g @ centre - np.abs(up_g) @ (half - radius) - radius)

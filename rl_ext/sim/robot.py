@@ -61,7 +61,7 @@ class Robot:
             cfg = parse_config(RobotCfg, tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
             mjcf = path.parent / cfg.mjcf
             spec = mujoco.MjSpec.from_file(str(mjcf))
-            assets = {}
+            assets: dict[str, bytes] = {}
             for folder, items in ((spec.meshdir, spec.meshes), (spec.texturedir, spec.textures)):
                 assets |= {item.file: (mjcf.parent / folder / item.file).read_bytes() for item in items if item.file}
             # MuJoCo writes six digits, so keep the user's own text unless it includes other files.
@@ -123,7 +123,7 @@ class Robot:
         return mujoco.MjSpec.from_string(self._xml, assets=self._assets)
 
     def _by_joint(self, table: Mapping[str, Value]) -> dict[str, Value]:
-        values = {}
+        values: dict[str, Value] = {}
         for pattern, value in table.items():
             names = [name for name in self.joint_names if fnmatchcase(name, pattern)]
             require(names, f"No joint matches {pattern!r}. The robot has: {', '.join(self.joint_names)}.")

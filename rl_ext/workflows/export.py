@@ -127,7 +127,7 @@ def _gym_policy(checkpoint: Checkpoint) -> Exportable:
     module = _InActionSpace(actor, scale, centre, bounds).eval()
     state, examples = list(actor.get_dummy_inputs()[1:]), []
     for _ in zip(range(_CHECKED_STEPS), policy.first_episodes(), strict=False):
-        examples.append([torch.cat(list(env.get_observations().values()), 1), *state])
+        examples.append([env.get_observations().cat_from_tensordict(dim=1), *state])
         _, *state = module(*examples[-1])
     return Exportable(module, actor.input_names, actor.output_names, examples, {"env_id": checkpoint.recipe.env_id})
 

@@ -39,7 +39,7 @@ class Monitor:
         console = Console(stderr=True)
         columns = BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
         self._bar = Progress(*columns, console=console, disable=not console.is_terminal, refresh_per_second=2)
-        self._task = self._bar.add_task("starting", total=1, completed=runner.progress)
+        self._task = self._bar.add_task("starting", total=1)
 
     def __enter__(self) -> Self:
         self._bar.start()

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from rsl_rl.runners import OnPolicyRunner
 from torch import distributed
+from torch.utils.tensorboard import SummaryWriter
 
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 from rl_ext.configs.recipe import Recipe
@@ -80,7 +81,7 @@ class Runner(OnPolicyRunner):
                 yield stats
         finally:
             collector.close()
-            if self.logger.writer is not None:
+            if isinstance(self.logger.writer, SummaryWriter):
                 self.logger.writer.close()
 
     def state(self) -> dict[str, Any]:
@@ -106,7 +107,7 @@ class Runner(OnPolicyRunner):
     def _collector(self) -> Collector:
         if not self.recipe.overlap:
             return Collector(self.alg, self.env, self.logger, self.placement)
-        cfg = self._rsl_rl_cfg() | {"multi_gpu": None}
+        cfg: dict[str, Any] = self._rsl_rl_cfg() | {"multi_gpu": None}
         cfg["algorithm"]["replay_rollouts"] = 2
         with redirect_stdout(io.StringIO()):
             twin = self.alg.construct_algorithm(self.env.get_observations(), self.env, cfg, self.device)

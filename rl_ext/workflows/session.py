@@ -100,8 +100,8 @@ class Session:
         """Return `recipe` with limits that count from the run's very start."""
         limited = recipe.minutes or recipe.iterations
         if not (self.source and self.resumes):
-            minutes = recipe.default_minutes[self.placement.device.type == "cuda"]
-            return recipe if limited else replace(recipe, minutes=minutes)
+            default = recipe.default_minutes[self.placement.device.type == "cuda"]
+            return recipe if limited else replace(recipe, minutes=default)
         require(
             replace(recipe, minutes=None, iterations=None) == self.defaults(),
             "--resume keeps a run's settings, and takes only new limits. To change others, start a run with --init.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.library import Library
-from rl_ext.sim.kinematics import forward_kinematics, heading_motion
+from rl_ext.sim.kinematics import forward_kinematics, heading, heading_motion
 from rl_ext.sim.protocol import Variation
 from rl_ext.sim.robot import Robot
 from rl_ext.tasks.tracking import REFERENCE_OFFSETS
@@ -45,6 +46,28 @@ def on_the_floor(robot: Robot, qpos: np.ndarray) -> np.ndarray:
     return qpos
 
 
+class PoseErrors(NamedTuple):
+    """How far N poses are from the wanted ones, each [N]."""
+
+    relative: np.ndarray  # Mean over tracked bodies, m, with the clip moved to the anchor's place and heading.
+    world: np.ndarray  # The same without that move.
+    height: np.ndarray  # Of the worst of the anchor, feet and hands, m.
+    tilt: np.ndarray  # Of the anchor, as a difference of cosines.
+
+
+def pose_errors(robot: Robot, qpos: np.ndarray, wanted_qpos: np.ndarray) -> PoseErrors:
+    actual, wanted = (forward_kinematics(robot, poses, robot.tracked_bodies) for poses in (qpos, wanted_qpos))
+    own, theirs = (Rotation.from_quat(poses.quat[:, 0], scalar_first=True) for poses in (actual, wanted))
+    centred, wanted_centred = (poses.pos - poses.pos[:, :1] * [1, 1, 0] for poses in (actual, wanted))
+    moved = wanted_centred @ heading(own * theirs.inv()).as_matrix().transpose(0, 2, 1)
+    return PoseErrors(
+        relative=np.linalg.norm(centred - moved, axis=2).mean(1),
+        world=np.linalg.norm(actual.pos - wanted.pos, axis=2).mean(1),
+        height=np.abs(actual.pos - wanted.pos)[:, : len(robot.end_bodies), 2].max(1),
+        tilt=np.abs(own.as_matrix()[:, 2, 2] - theirs.as_matrix()[:, 2, 2]),
+    )
+
+
 def track(controller: Controller, clip: Clip, trials: int, seed: int) -> tuple[dict[str, float], np.ndarray]:
     """Play a whole clip. Return scores, and the relative error in mm at each step, NaN once every trial has failed."""
     robot, reference = controller.robot, Reference.of(clip)
@@ -56,18 +79,9 @@ def track(controller: Controller, clip: Clip, trials: int, seed: int) -> tuple[d
         if (np.abs(path[-1][:, 2] - pose[2]) > 2 * _MAX_HEIGHT_ERROR).all():
             break
     steps = len(path)
-    actual = forward_kinematics(robot, np.concatenate(path), robot.tracked_bodies)
-    wanted = forward_kinematics(robot, reference.qpos[1 : steps + 1].repeat(trials, 0), robot.tracked_bodies)
-    own, theirs = (Rotation.from_quat(poses.quat[:, 0], scalar_first=True) for poses in (actual, wanted))
-
-    # Relative error: the clip is moved to the anchor's place and heading, and keeps its height.
-    twist = (own * theirs.inv()).as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9]
-    moved = (wanted.pos - wanted.pos[:, :1] * [1, 1, 0]) @ Rotation.from_quat(twist).as_matrix().transpose(0, 2, 1)
-    relative = np.linalg.norm(actual.pos - actual.pos[:, :1] * [1, 1, 0] - moved, axis=2).mean(1).reshape(steps, trials)
-    world = np.linalg.norm(actual.pos - wanted.pos, axis=2).mean(1).reshape(steps, trials)
-    height = np.abs(actual.pos - wanted.pos)[:, : len(robot.end_bodies), 2].max(1)
-    tilt = np.abs(own.as_matrix()[:, 2, 2] - theirs.as_matrix()[:, 2, 2])
-    failed = ~((height <= _MAX_HEIGHT_ERROR) & (tilt <= _MAX_TILT_ERROR)).reshape(steps, trials)
+    errors = pose_errors(robot, np.concatenate(path), reference.qpos[1 : steps + 1].repeat(trials, 0))
+    relative, world, height, tilt = (error.reshape(steps, trials) for error in errors)
+    failed = ~((height <= _MAX_HEIGHT_ERROR) & (tilt <= _MAX_TILT_ERROR))
     counted = failed.cumsum(0) - failed == 0  # Up to and including the failing step.
     finished = ~failed.any(0) & (steps == len(reference.qpos) - 1)
     scores = {

@@ -96,6 +96,7 @@ def test_a_checkpoint_alone_uses_the_built_in_gaits_and_says_so(tiny_run, tmp_pa
     from rl_ext.cli import main
 
     alone = shutil.copy(RunFolder(tiny_run("g1-track")).checkpoints()[-1], tmp_path)
+    capsys.readouterr()
     main(["eval", alone, "--json", "--trials=1"])
     printed = capsys.readouterr()
     assert "built-in gaits" in printed.err and len(json.loads(printed.out)["clips"]) > 10

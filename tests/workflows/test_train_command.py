@@ -177,4 +177,5 @@ def test_a_chain_runs_every_stage_and_resumes_where_it_stopped(rl_ext, refusal, 
     assert contents(tmp_path / "g1-tokens") == first
     assert [clip.name for clip in RunFolder(tmp_path / "g1-prior").clips()] == ["walk"]
     decoder = {name: value for name, value in weights(tmp_path / "g1-tokens").items() if name.startswith("decoder")}
+    del decoder["decoder.inputs.frozen"]  # A flag that the hand-over sets.
     assert decoder and same(decoder, weights(tmp_path / "g1-steer"))

@@ -5,16 +5,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.clip import Clip
-from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.kinematics import heading_motion
 from rl_ext.sim.robot import CONTROL_DT, Robot
 from rl_ext.tasks.velocity import VelocityCfg
 from rl_ext.workflows.checkpoint import Checkpoint
 from rl_ext.workflows.console import plain
 from rl_ext.workflows.controller import Controller
-from rl_ext.workflows.trials import Reference, heading_motion
+from rl_ext.workflows.trials import Reference, pose_errors
 from rl_ext.workflows.viewer.driver import Driver
 
 PLOTTED_STEPS = 250
@@ -198,12 +197,8 @@ class CommandPlayback(RobotPlayback):
 
 def tracking_errors(robot: Robot, qpos: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:
     """Return one pose's relative and world error in mm, as `eval` defines them."""
-    pos, quat, _ = forward_kinematics(robot, np.stack([qpos, wanted]), robot.tracked_bodies)
-    anchors = Rotation.from_quat(quat[:, 0], scalar_first=True)
-    twist = Rotation.from_quat((anchors[0] * anchors[1].inv()).as_quat() * [0, 0, 1, 1] + [0, 0, 0, 1e-9])
-    centred = pos - pos[:, :1] * [1, 1, 0]
-    relative, world = np.linalg.norm([centred[0] - twist.apply(centred[1]), pos[0] - pos[1]], axis=2).mean(1)
-    return 1000 * relative, 1000 * world
+    errors = pose_errors(robot, qpos[None], wanted[None])
+    return 1000 * errors.relative.item(), 1000 * errors.world.item()
 
 
 def one_line(name: str) -> str:
