@@ -1,7 +1,7 @@
 """Networks and PPO settings, and their form in rsl_rl's config."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from rl_ext.errors import require
 from rl_ext.schema import Checked
@@ -63,10 +63,6 @@ class PPOCfg(Checked):
         for name in ("gamma", "lam"):
             require(0 <= getattr(self, name) <= 1, f"algorithm.{name} must be from 0 to 1.")
         require(self.entropy_coef >= 0, "algorithm.entropy_coef must not be negative.")
-
-    def for_gpu(self) -> Self:
-        """Return these settings for rollouts that are many times larger."""
-        return replace(self, num_mini_batches=16, lam=0.8)
 
     def as_rsl_rl(self) -> dict[str, Any]:
         return {"class_name": "rl_ext:PPOVtrace", **asdict(self)}

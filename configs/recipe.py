@@ -36,7 +36,7 @@ class Recipe(Checked, ABC):
     steps_per_env: int = 16
     """Steps that each environment takes between two updates."""
     overlap: bool = False
-    """Collect the next rollout while learning from the last. V-trace corrects the lag."""
+    """On a CPU, collect the next rollout while learning from the last. V-trace corrects the lag."""
     final_rate: float = 0.05
     """Share of the learning rate that is left at the end, under a fixed schedule."""
     save_seconds: float = 60.0
@@ -87,7 +87,7 @@ class RobotRecipe(Recipe):
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
         env = self.env if given.odometry else replace(self.env, sensor_noise=1.0, action_delay=1.0)
-        return replace(self, env=env, num_envs=4096, overlap=False) if gpu else replace(self, env=env)
+        return replace(self, env=env, num_envs=4096 if gpu else self.num_envs)
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, RobotRecipe)

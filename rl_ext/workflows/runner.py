@@ -50,7 +50,6 @@ class Runner(OnPolicyRunner):
         if recipe.overlap:
             corrects = isinstance(self.alg, PPOVtrace) and self.alg.settings.estimator == "vtrace"
             require(corrects, "--overlap needs V-trace to correct the lag, and this run has none. Add --no-overlap.")
-            require(placement.device.type == "cpu", "--overlap is for CPUs: a GPU is already busy. Add --no-overlap.")
 
     @property
     def progress(self) -> float:
@@ -105,7 +104,7 @@ class Runner(OnPolicyRunner):
         return self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
 
     def _collector(self) -> Collector:
-        if not self.recipe.overlap:
+        if not self.recipe.overlap or self.placement.device.type == "cuda":
             return Collector(self.alg, self.env, self.logger, self.placement)
         cfg: dict[str, Any] = self._rsl_rl_cfg() | {"multi_gpu": None}
         cfg["algorithm"]["replay_rollouts"] = 2
