@@ -184,13 +184,10 @@ class LatentDistillation:
         return (losses, {k: v for k, v in numbers.items() if k not in losses}) if compat.IS_V6 else numbers
 
     def set_learning_rate(self, learning_rate: float) -> None:
-        """Set the rate of every parameter group. A rate that is held in a tensor is changed in place."""
+        """Set the rate of every parameter group."""
         self.learning_rate = learning_rate
         for group in self.optimizer.param_groups:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(learning_rate)
-            else:
-                group["lr"] = learning_rate
+            group["lr"] = learning_rate
 
     def train_mode(self) -> None:
         self.actor.train()

@@ -94,13 +94,10 @@ class PPOVtrace(PPO):
         return bool(self.settings.refresh_targets)
 
     def set_learning_rate(self, learning_rate: float) -> None:
-        """Set the rate of every parameter group. A rate that is held in a tensor is changed in place."""
+        """Set the rate of every parameter group."""
         self.learning_rate = learning_rate
         for group in self.optimizer.param_groups:
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(learning_rate)
-            else:
-                group["lr"] = learning_rate
+            group["lr"] = learning_rate
 
     @torch.no_grad()
     def act(self, obs: TensorDict) -> Tensor:
