@@ -10,7 +10,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.sim.robot import Robot
 from rl_ext.tasks.tracking import Tracking, TrackingCfg, TrackingInterface
 
-_LIBRARY_SECONDS = 60  # More motion than this gets wider networks.
+_LIBRARY_SECONDS = 60  # More motion than this gets wider networks and larger batches.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class TrackRecipe(GaussianRecipe):
         recipe = super().defaults(given, gpu, seconds_of_motion)
         if gpu or seconds_of_motion > _LIBRARY_SECONDS:
             wide = NetworkCfg(hidden_dims=(512, 256, 128))
-            recipe = replace(recipe, actor=wide, critic=wide)
+            recipe = replace(recipe, actor=wide, critic=wide, num_envs=max(recipe.num_envs, 512))
         return recipe
 
     def interface(self, robot: Robot) -> TrackingInterface:

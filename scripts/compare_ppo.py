@@ -5,6 +5,8 @@
 
 A score is the mean return of the training episodes. PPO gets a task's whole budget of steps, and each other variant
 two thirds of it, with its learning rate annealed over that. A variant that ends level has thus saved a factor of 1.5.
+"ours" is the recipe as it ships. "replay" is PPO's tuned config with only `class_name` changed, and "uncorrected" is
+that without V-trace.
 """
 
 import json
@@ -27,21 +29,17 @@ SAVING = 1.5
 BUDGETS = {"g1-track": 3_000_000, "CartPole-v1": 300_000}  # Steps. Other tasks get a million.
 
 # With these flags PPOVtrace computes what rsl_rl's PPO does, as tests/learning shows, and is no slower.
-STOCK = "--algorithm.optimizer=adam --algorithm.replay-rollouts=1 --algorithm.no-refresh-targets --no-overlap"
-VARIANTS = {
-    "ppo": STOCK,
-    "ours": "",
-    "uncorrected": "--algorithm.no-vtrace-correction",
-    "no-replay": "--algorithm.replay-rollouts=1",
-    "adam": "--algorithm.optimizer=adam",
-}
-TUNED: dict[tuple[str, str], str] = {}
+STOCK = "--algorithm.optimizer=adam --algorithm.replay-rollouts=1"
+REPLAY = "--algorithm.optimizer=adam --algorithm.replay-rollouts=2"
+VARIANTS = {"ppo": STOCK, "ours": "", "replay": REPLAY, "uncorrected": f"{REPLAY} --algorithm.no-vtrace-correction"}
+# What tuned best under Adam. The recipes' own defaults are what tuned best under SOAP.
+ADAM_TUNING = {"g1-track": "", "gym": ""}
 
 
 def main(
     folder: Positional[Path],
     tasks: tuple[str, ...] = (),
-    variants: tuple[str, ...] = ("ppo", "ours", "uncorrected"),
+    variants: tuple[str, ...] = tuple(VARIANTS),
     seeds: tuple[int, ...] = (1, 2, 3),
     flags: str = "",
     steps: int | None = None,
@@ -64,7 +62,7 @@ def main(
         path = folder / f"{task} {name} {seed}.json".replace("/", "_")
         if not path.exists():
             budget = steps or BUDGETS.get(task, 1_000_000) / (1 if variant == "ppo" else SAVING)
-            tuned = TUNED.get((task if task == "g1-track" else "gym", variant), "")
+            tuned = "" if variant == "ours" else ADAM_TUNING[task if task == "g1-track" else "gym"]
             curve = learn(task, f"{VARIANTS[variant]} {tuned} {flags} --seed={seed}".split(), budget)
             path.write_text(json.dumps({"task": task, "variant": name, "curve": curve}))
     report(folder, plot)

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from rl_ext.cuda_graph import Graphed
 from rl_ext.envs.env_cfg import EnvCfg
-from rl_ext.envs.task import Task, Worlds, uniform
+from rl_ext.envs.task import ACTION_LIMIT, Task, Worlds, uniform
 from rl_ext.sim.protocol import Sim, Variation
 from rl_ext.sim.robot import CONTROL_DT
 
 _DRAW_EVERY = 16  # Steps. Starts and pushes are drawn in bulk, so that a reset is only a masked copy.
-_ACTION_LIMIT = 20.0
 _SPEED_LIMIT = 500.0  # m/s or rad/s, past which a world counts as diverged.
 _REWARD_SCALE = 0.1  # Tasks pay at most 1 a step. This keeps values near 1.
 
@@ -73,7 +72,7 @@ class RobotEnv(VecEnv):
             for name, value in self._draw_starts().items():
                 self._starts[name].copy_(value)
             self._push()
-        torch.clamp(actions, -_ACTION_LIMIT, _ACTION_LIMIT, out=self._actions)
+        torch.clamp(actions, -ACTION_LIMIT, ACTION_LIMIT, out=self._actions)
         self._apply_actions()
         self.sim.step()
         results = self._finish_step()

@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from rl_ext.sim.protocol import Sim
 from rl_ext.sim.robot import Robot
 
+ACTION_LIMIT = 20.0
+"""Of every action. An actor sees its last effort, so that of a fallen robot could otherwise grow without bound."""
+
 Worlds = dict[str, Tensor]
 """Everything that differs between N worlds, each entry [N, ...]."""
 

@@ -9,7 +9,7 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from rl_ext.configs.recipe import Recipe, RobotRecipe
-from rl_ext.envs.task import Interface
+from rl_ext.envs.task import ACTION_LIMIT, Interface
 from rl_ext.errors import UsageError
 from rl_ext.sim.native import NativeSim
 from rl_ext.sim.placement import Placement
@@ -42,7 +42,7 @@ class Controller(nn.Module):
         """Return joint targets and the next memory, then the latent if the actor has one."""
         obs = self.interface.observe(qpos, qvel, memory, goal)
         actions, *latent = self.actor.control(obs, noise) if self.is_latent else (self.actor(obs),)
-        return *self.interface.act(actions, qpos, memory, goal), *latent
+        return *self.interface.act(actions.clamp(-ACTION_LIMIT, ACTION_LIMIT), qpos, memory, goal), *latent
 
 
 class Rollout:

@@ -104,6 +104,8 @@ def steer(controller: Controller, trials: int, seed: int) -> dict[str, float | N
         speeds, upright = map(np.array, zip(*_hold(rollout, command), strict=True))
         standing &= upright.all(0)
         misses.extend(np.abs(speeds[_SETTLING_STEPS:].mean(0) - command)[standing])
+        if not standing.any():
+            break
     return {
         "success": float(standing.mean()),
         "speed_error": float(np.linalg.norm(np.array(misses)[:, :2], axis=1).mean()) if misses else None,

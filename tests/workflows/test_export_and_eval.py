@@ -43,6 +43,14 @@ def test_the_controller_keeps_the_contract(name, exported, tiny_run, g1):
     assert targets.shape == (1, 29) and list(memory.shape) == shapes["memory"]
 
 
+def test_the_controller_bounds_its_actions_as_training_does(exported, tiny_run, g1):
+    session = onnxruntime.InferenceSession(exported(tiny_run("g1-velocity")))
+    inputs = random_inputs(session)
+    inputs["memory"] *= 1e9
+    (targets,) = session.run(["joint_targets"], inputs)
+    assert np.abs((targets - g1.standing[7:]) / g1.action_scale).max() == pytest.approx(20)
+
+
 @pytest.mark.parametrize("name", LATENT_RECIPES)
 def test_the_goal_reaches_the_joints_only_through_the_latent(name, exported, tiny_run):
     graph = onnx.load(exported(tiny_run(name))).graph

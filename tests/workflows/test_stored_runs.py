@@ -1,6 +1,5 @@
 """Runs that earlier releases wrote. Never edit or regenerate the files in tests/stored."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 
 from rl_ext.configs import RECIPES
 from rl_ext.workflows.controller import Controller
-from rl_ext.workflows.run_folder import PRETRAINED, open_run
+from rl_ext.workflows.run_folder import open_run
 
 STORED = sorted(path.parent for path in (Path(__file__).parents[1] / "stored").glob("*/*/run.json"))
 
