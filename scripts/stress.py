@@ -1,12 +1,15 @@
 """Train under abuse.
 
 stress.py kills [--count 30]     kill one run again and again, and check that it opens and resumes each time
+stress.py library [--hours 10]   load a generated library, and time a step on it against a step on one clip
 stress.py nan TRAIN_ARGS         `rl-ext train TRAIN_ARGS`, with NaN put into 1% of the worlds before every step
 """
 
+import math
 import multiprocessing
 import os
 import random
+import resource
 import signal
 import sys
 import tempfile
@@ -24,6 +27,7 @@ from rl_ext.cli import main as rl_ext
 from rl_ext.motion.sources import load_clips
 from rl_ext.sim.native import NativeSim
 from rl_ext.tasks.robots import load_robot
+from rl_ext.workflows.commands import parse_train
 from rl_ext.workflows.run_folder import open_run
 
 SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGINT
@@ -70,6 +74,32 @@ def wait_for(condition: Callable[[], bool], alive: Callable[[], bool], pause: fl
         time.sleep(pause)
 
 
+def library(hours: float = 10.0) -> None:
+    """The library is the built-in gaits at 30 fps, written again and again, a file a clip."""
+    gaits = [clip.resampled(30) for clip in load_clips(["builtin:gaits"], load_robot())]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "library")
+        folder.mkdir()
+        for copy in range(math.ceil(hours * 3600 / sum(clip.duration for clip in gaits))):
+            for clip in gaits:
+                clip.save(folder / f"{clip.name}_{copy}.npz")
+        envs = []
+        for motion in (folder, folder / "walk_0.npz"):
+            began = time.perf_counter()
+            session, recipe = parse_train(["g1-track", "--num-envs=256", f"--motion={motion}", f"--out={scratch}/run"])
+            envs.append(session.make_runner(recipe, log=False).env)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+            print(f"{len(session.clips)} clips load in {time.perf_counter() - began:.0f} s. Peak: {peak:.0f} MB.")
+    seconds = np.zeros(2)
+    torch.set_num_threads(1)
+    for index in [0, 1] * 10:  # In turns, so that a noisy machine slows both alike.
+        began = time.perf_counter()
+        for _ in range(16):
+            envs[index].step(torch.zeros_like(envs[index].sim.ctrl))
+        seconds[index] += time.perf_counter() - began
+    print(f"A step on the library costs {seconds[0] / seconds[1]:.2f} times a step on one clip.")
+
+
 def nan(train_args: list[str]) -> None:
     """Poison the training physics, but not that of the closing evaluation."""
     rng, step = np.random.default_rng(0), NativeSim.step
@@ -87,7 +117,5 @@ def nan(train_args: list[str]) -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["nan"]:
         nan(sys.argv[2:])
-    elif sys.argv[1:2] == ["kills"]:
-        tyro.cli(kills, args=sys.argv[2:])
     else:
-        sys.exit(__doc__)
+        tyro.extras.subcommand_cli_from_dict({"kills": kills, "library": library}, description=__doc__)

@@ -1,7 +1,8 @@
 """Scores of a robot controller, from seeded trials."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.library import Library
 from rl_ext.sim.kinematics import forward_kinematics, heading, heading_motion
 from rl_ext.sim.protocol import Variation
-from rl_ext.sim.robot import Robot
+from rl_ext.sim.robot import CONTROL_DT, Robot
 from rl_ext.tasks.tracking import REFERENCE_OFFSETS
 from rl_ext.workflows.controller import Controller, Rollout
 
@@ -99,27 +100,36 @@ def steer(controller: Controller, trials: int, seed: int) -> dict[str, float | N
     """From standing, follow four random commands for 5 s each. Speeds are means over each one's last 3 s."""
     robot = controller.robot
     rollout = _disturbed_start(controller, robot.standing, np.zeros(robot.model.nv), trials, seed)
-    standing, misses = np.ones(trials, bool), []
+    standing, rows = np.ones(trials, bool), []
     for command in np.random.default_rng(seed).uniform(_COMMAND_LOW, _COMMAND_HIGH, (_COMMANDS, trials, 3)):
-        speeds, upright = map(np.array, zip(*_hold(rollout, command), strict=True))
+        speeds, joint_speeds, upright = map(np.array, zip(*_hold(rollout, command), strict=True))
         standing &= upright.all(0)
-        misses.extend(np.abs(speeds[_SETTLING_STEPS:].mean(0) - command)[standing])
         if not standing.any():
             break
-    return {
-        "success": float(standing.mean()),
-        "speed_error": float(np.linalg.norm(np.array(misses)[:, :2], axis=1).mean()) if misses else None,
-        "yaw_rate_error": float(np.array(misses)[:, 2].mean()) if misses else None,
+        mean = speeds[_SETTLING_STEPS:].mean(0)
+        shake = np.sqrt(np.square(np.diff(joint_speeds[_SETTLING_STEPS:], axis=0) / CONTROL_DT).mean((0, 2)))
+        miss = mean - command
+        rows.extend(np.c_[np.hypot(*miss.T[:2]), np.abs(miss[:, 2]), np.hypot(*mean.T[:2]), shake][standing])
+    summaries: dict[str, Callable[[list[float]], float]] = {
+        "speed_error": fmean,
+        "yaw_rate_error": fmean,
+        "median_speed": median,
+        "joint_acceleration": fmean,
+    }
+    return {"success": float(standing.mean())} | {
+        name: float(summary([row[i] for row in rows])) if rows else None
+        for i, (name, summary) in enumerate(summaries.items())
     }
 
 
-def _hold(rollout: Rollout, command: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _hold(rollout: Rollout, command: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield each step's (vx, vy, yaw rate), joint speeds, and whether the robot is upright."""
     least_height = 0.6 * rollout.controller.robot.cfg.standing_height
     for _ in range(_COMMAND_STEPS):
         rollout.step(command)
         qpos, qvel = rollout.sim.qpos.double().numpy(), rollout.sim.qvel.double().numpy()
         uprightness = 1 - 2 * np.square(qpos[:, 4:6]).sum(1)
-        yield heading_motion(qpos, qvel), (qpos[:, 2] >= least_height) & (uprightness >= 0.5)
+        yield heading_motion(qpos, qvel), qvel[:, 6:], (qpos[:, 2] >= least_height) & (uprightness >= 0.5)
 
 
 def _disturbed_start(controller: Controller, qpos: np.ndarray, qvel: np.ndarray, trials: int, seed: int) -> Rollout:
