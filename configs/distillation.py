@@ -30,6 +30,8 @@ class DistillationCfg(Checked):
     learning_rate: float = 2e-3
     num_learning_epochs: int = 1
     num_mini_batches: int = 8
+    use_mixed_precision: bool | None = None
+    """bfloat16 matrix products in the update. None uses them on a CPU that has them in hardware."""
     buffer_size: int = 200_000
     """Steps kept for replay."""
     teacher_share: tuple[float, float, float] = (1.0, 0.0, 0.1)

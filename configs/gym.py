@@ -31,6 +31,7 @@ class GymRecipe(Recipe):
         gamma=0.99,
         entropy_coef=0.0,
         normalize_returns=True,
+        use_mixed_precision=False,
     )
     actor: NetworkCfg = NetworkCfg(hidden_dims=(64, 64))
     critic: NetworkCfg = NetworkCfg(hidden_dims=(64, 64))

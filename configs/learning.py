@@ -41,8 +41,8 @@ class PPOCfg(Checked):
     entropy_coef: float = 0.002
     max_grad_norm: float = 1.0
     use_clipped_value_loss: bool = False
-    use_mixed_precision: bool = False
-    """bfloat16 matrix products. They are very slow on a CPU without them in hardware."""
+    use_mixed_precision: bool | None = None
+    """bfloat16 matrix products in the update. None uses them on a CPU that has them in hardware."""
     replay_rollouts: int = 1
     """How many of the latest rollouts each update learns from."""
     refresh_targets: bool = False

@@ -20,6 +20,8 @@ _NO_GAIT = VelocityRewardCfg(height=_OFF, posture=_OFF, foot_height=_OFF, foot_s
 class LatentPPOCfg(PPOCfg):
     """Arguments of `LatentTokenPPO` and `LatentVAEPPO`."""
 
+    use_mixed_precision: bool | None = False
+    """bfloat16 matrix products in the update, whose scores then differ a little from the rollout's."""
     critic_warmup: int = 20
     """Updates in which only the critic learns."""
     prior_kl_coef: float = 0.0

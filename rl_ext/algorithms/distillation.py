@@ -102,7 +102,7 @@ class LatentDistillation:
         self.is_multi_gpu = multi_gpu_cfg is not None
         self._parameters = [p for p in actor.parameters() if p.requires_grad]
         if cfg.optimizer in OPTIMIZERS:
-            self.optimizer = OPTIMIZERS[cfg.optimizer]([actor], cfg.learning_rate)
+            self.optimizer = OPTIMIZERS[cfg.optimizer]([actor], cfg.learning_rate, cfg.use_mixed_precision)
         else:
             stock: Any = resolve_optimizer(cfg.optimizer)
             self.optimizer = stock(self._parameters, lr=cfg.learning_rate)

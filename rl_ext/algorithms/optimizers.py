@@ -18,11 +18,12 @@ class Soap(torch.optim.Optimizer):
     """Adam in the eigenbasis of each weight matrix's gradient covariances (Vyas et al. 2024, arXiv 2409.11321).
 
     A robot's observations are strongly correlated, which slows Adam; in this basis they are not. Parameters that
-    are not matrices get plain Adam.
+    are not matrices get plain Adam. With `mixed_precision`, the changes of basis are bfloat16 products.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, params: Iterable[Tensor], lr: float, mixed_precision: bool = False) -> None:
         super().__init__(params, {"lr": lr, "steps": 0})
+        self._dtype = torch.bfloat16 if mixed_precision else torch.float32
         self._forget_graph()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -63,22 +64,24 @@ class Soap(torch.optim.Optimizer):
 
     def _update_parameters(self) -> None:
         states = [self.state[p] for p in self._active]
-        grads = list(self._grads)
+        grads, bases = list(self._grads), {}
         for i, state in enumerate(states):
             if "left_basis" in state:
-                state["left_covariance"].addmm_(grads[i], grads[i].T, beta=_COVARIANCE)
-                state["right_covariance"].addmm_(grads[i].T, grads[i], beta=_COVARIANCE)
-                grads[i] = state["left_basis"].T @ grads[i] @ state["right_basis"]
+                grad, left, right = (x.to(self._dtype) for x in (grads[i], state["left_basis"], state["right_basis"]))
+                state["left_covariance"].mul_(_COVARIANCE).add_(grad @ grad.T)
+                state["right_covariance"].mul_(_COVARIANCE).add_(grad.T @ grad)
+                grads[i], bases[i] = (left.T @ grad @ right).float(), (left, right)
         momenta, variances = [s["momentum"] for s in states], [s["variance"] for s in states]
         torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
         torch._foreach_mul_(variances, _VARIANCE)
         torch._foreach_addcmul_(variances, grads, grads, 1 - _VARIANCE)
         scales = torch._foreach_sqrt(variances)
         torch._foreach_add_(scales, 1e-10)
-        for parameter, state, move in zip(self._active, states, torch._foreach_div(momenta, scales), strict=True):
-            if "left_basis" in state:
-                move = state["left_basis"] @ move @ state["right_basis"].T
-            parameter.addcmul_(move, self._step_size)
+        for i, move in enumerate(torch._foreach_div(momenta, scales)):
+            if i in bases:
+                left, right = bases[i]
+                move = (left @ move.to(self._dtype) @ right.T).float()
+            self._active[i].addcmul_(move, self._step_size)
 
 
 def _turn_bases(state: dict[str, Tensor]) -> None:
@@ -99,8 +102,8 @@ def _turn_bases(state: dict[str, Tensor]) -> None:
         basis.copy_(turned)
 
 
-def _soap(models: Sequence[nn.Module], learning_rate: float) -> Soap:
-    return Soap(nn.ModuleList(models).parameters(), learning_rate)  # The list drops shared duplicates.
+def _soap(models: Sequence[nn.Module], learning_rate: float, mixed_precision: bool) -> Soap:
+    return Soap(nn.ModuleList(models).parameters(), learning_rate, mixed_precision)  # The list drops duplicates.
 
 
-OPTIMIZERS: dict[str, Callable[[Sequence[nn.Module], float], torch.optim.Optimizer]] = {"soap": _soap}
+OPTIMIZERS: dict[str, Callable[[Sequence[nn.Module], float, bool], torch.optim.Optimizer]] = {"soap": _soap}

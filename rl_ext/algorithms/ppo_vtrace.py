@@ -51,7 +51,8 @@ class PPOVtrace(PPO):
         kwargs["optimizer"] = "adam" if optimizer in OPTIMIZERS else optimizer
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
         if optimizer in OPTIMIZERS:
-            self.optimizer = OPTIMIZERS[optimizer]([self.actor, self.critic], self.learning_rate)
+            models = [self.actor, self.critic]
+            self.optimizer = OPTIMIZERS[optimizer](models, self.learning_rate, self.use_mixed_precision)
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
         self._obs_groups = list(map(str, storage.observations.keys()))

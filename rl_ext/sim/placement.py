@@ -42,6 +42,11 @@ class Placement:
             return f"{torch.cuda.get_device_name(self.device)} ({engine})"
         return f"the CPU ({engine}, {self.threads} thread{'s' * (self.threads > 1)})"
 
+    @property
+    def prefers_bfloat16(self) -> bool:
+        """Whether this is a CPU with bfloat16 instructions. Any other CPU is many times slower in that type."""
+        return self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
     def make_sim(self, robot: Robot, cfg: SimCfg, num_worlds: int) -> Sim:
         if self.backend == "native":
             return NativeSim(robot, cfg, num_worlds, self.threads)

@@ -155,7 +155,7 @@ def test_torchscript_export_acts_as_the_policy(feature, tmp_path):
 
 
 def test_a_registered_optimizer_is_used_and_its_rate_can_be_set(monkeypatch):
-    def one_group_each(models, rate):
+    def one_group_each(models, rate, mixed_precision):
         return torch.optim.SGD([{"params": model.parameters()} for model in models], lr=rate)
 
     monkeypatch.setitem(OPTIMIZERS, "each", one_group_each)
