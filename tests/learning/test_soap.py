@@ -1,5 +1,7 @@
 import copy
+from functools import partial
 
+import pytest
 import torch
 from torch import nn
 
@@ -22,9 +24,10 @@ def descend(model, optimizer, inputs, targets, steps):
         optimizer.step()
 
 
-def test_it_fits_correlated_inputs_far_better_than_adam():
+@pytest.mark.parametrize("mixed_precision", [False, True])
+def test_it_fits_correlated_inputs_far_better_than_adam(mixed_precision):
     losses = []
-    for kind in (Soap, torch.optim.Adam):
+    for kind in (partial(Soap, mixed_precision=mixed_precision), torch.optim.Adam):
         model, inputs, targets = problem()
         descend(model, kind(model.parameters(), lr=0.05), inputs, targets, 800)
         losses.append(nn.functional.mse_loss(model(inputs), targets))
