@@ -12,6 +12,8 @@ class GaussianRecipe(RobotRecipe):
     senses: ClassVar[tuple[str, ...]]
     """The actor's observation groups."""
 
+    max_kl: float | None = 0.04
+    """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     algorithm: PPOCfg = PPOCfg()
     actor: NetworkCfg = NetworkCfg()
     critic: NetworkCfg = NetworkCfg()

@@ -39,13 +39,15 @@ class Recipe(Checked, ABC):
     """On a CPU, collect the next rollout while learning from the last. V-trace corrects the lag."""
     final_rate: float = 0.05
     """Share of the learning rate that is left at the end, under a fixed schedule."""
+    max_kl: float | None = None
+    """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     save_seconds: float = 60.0
     """Longest time between two checkpoints."""
     save_iterations: int = 1000
     """Most iterations between two checkpoints."""
 
     def __post_init__(self) -> None:
-        for name in ("minutes", "iterations", "num_envs", "steps_per_env", "save_seconds", "save_iterations"):
+        for name in ("minutes", "iterations", "num_envs", "steps_per_env", "max_kl", "save_seconds", "save_iterations"):
             value = getattr(self, name)
             require(value is None or value > 0, f"--{name.replace('_', '-')} must be above 0, got {value}.")
         require(0 <= self.seed < 2**31, f"--seed must be from 0 to {2**31 - 1}, got {self.seed}.")

@@ -23,6 +23,8 @@ from rl_ext.sim.placement import Placement
 from rl_ext.workflows.collection import Collector, OverlappedCollector
 from rl_ext.workflows.graphed_update import capture_gradients
 
+_BRAKE_STEP, _HARDEST_BRAKE = 1.03, 0.02
+
 
 @dataclass
 class Spent:
@@ -32,6 +34,7 @@ class Spent:
     seconds: float = 0.0
     steps: int = 0
     best_reward: float = -math.inf
+    brake: float = 1.0  # The share of the scheduled learning rate that `max_kl` leaves.
 
 
 class Runner(OnPolicyRunner):
@@ -74,6 +77,7 @@ class Runner(OnPolicyRunner):
                 self.spent.steps += self.recipe.steps_per_env * self.env.num_envs * self.gpu_world_size
                 self.spent.seconds = time.perf_counter() - began
                 stats |= self.env.report()
+                self._brake(stats.get("Policy/kl", 0.0))
                 count = self.spent.iterations
                 with redirect_stdout(io.StringIO()):
                     self.logger.log(count, 0, count, self.collect_seconds, learn_seconds, losses, stats)
@@ -116,11 +120,11 @@ class Runner(OnPolicyRunner):
         return OverlappedCollector(self.alg, twin, self.env, self.logger, self.placement)
 
     def _agree_to_go_on(self) -> bool:
-        """Give all ranks one clock, one decision and the same task statistics."""
+        """Give all ranks one clock, one decision, one rate and the same task statistics."""
         if self.is_distributed:
-            shared = torch.tensor([self.spent.seconds, self.stop_requested], device=self.device)
+            shared = torch.tensor([self.spent.seconds, self.stop_requested, self.spent.brake], device=self.device)
             distributed.all_reduce(shared, distributed.ReduceOp.MAX)
-            self.spent.seconds, stop = shared.tolist()
+            self.spent.seconds, stop, self.spent.brake = shared.tolist()
             for counts in self.env.task.state_dict().values() if isinstance(self.env, RobotEnv) else ():
                 distributed.all_reduce(counts)
                 counts /= self.gpu_world_size
@@ -132,7 +136,15 @@ class Runner(OnPolicyRunner):
         self.alg.progress = self.progress
         if getattr(self.alg, "schedule", "fixed") == "fixed":
             floor = self.recipe.final_rate
-            self.alg.set_learning_rate(self._first_rate * min(1, floor + (1 - floor) * 2 * (1 - self.progress)))
+            share = min(1, floor + (1 - floor) * 2 * (1 - self.progress))
+            self.alg.set_learning_rate(self._first_rate * share * self.spent.brake)
+
+    def _brake(self, kl: float) -> None:
+        """As weights grow and exploration shrinks, one rate moves the policy ever further, until it learns no more."""
+        if kl > (self.recipe.max_kl or math.inf):
+            self.spent.brake = max(self.spent.brake / _BRAKE_STEP, _HARDEST_BRAKE)
+        elif self.progress < 0.5:  # Later it would undo the schedule.
+            self.spent.brake = min(self.spent.brake * _BRAKE_STEP, 1.0)
 
     def _configure_multi_gpu(self) -> None:
         """Describe the process group that `train` has joined. rsl_rl's own version insists on NCCL."""
