@@ -105,7 +105,7 @@ class Runner(OnPolicyRunner):
             torch.manual_seed(int(torch.randint(2**31, ())) + self.gpu_global_rank)
 
     def _rsl_rl_cfg(self) -> dict[str, Any]:
-        cfg = self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
+        cfg: dict[str, Any] = self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
         if cfg["algorithm"]["use_mixed_precision"] is None:  # Settled here, since a run may resume on another machine.
             cfg["algorithm"]["use_mixed_precision"] = self.placement.prefers_bfloat16
         return cfg

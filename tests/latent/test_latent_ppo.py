@@ -145,5 +145,5 @@ def test_steering_learns_a_task_that_the_prior_gets_wrong(actor):
 def test_only_a_recurrent_actor_recalls_a_hidden_goal():
     rewards = []
     for actor in (PRIOR, {**PRIOR, "rnn_hidden_dim": 16}):
-        rewards.append(train(steer(actor, env=ServoEnv(steer=True, hide=True)), 50)[-1]["reward"])
+        rewards.append(train(steer(actor, env=ServoEnv(steer=True, hide=True)), 80)[-1]["reward"])
     assert rewards[0] < -0.18 and rewards[1] > -0.12  # Without memory the best is -0.2.

@@ -89,6 +89,15 @@ def test_minutes_end_the_run_and_drive_the_learning_rate(rl_ext, tmp_path):
     assert next(runner.iterations())["Optimizer/learning_rate"] == pytest.approx(0.01 * (0.05 + 0.95 / 2))
 
 
+@pytest.mark.parametrize(("max_kl", "share"), [(1e-12, 1.03**-2), (1e6, 1.0)])
+def test_the_learning_rate_is_held_back_while_the_kl_is_above_its_limit(tmp_path, max_kl, share):
+    flags = [f"--max-kl={max_kl}", "--iterations=100", "--algorithm.learning-rate=0.01", f"--out={tmp_path}"]
+    session, recipe = parse_train(["g1-track", *SMALL, *flags])
+    updates = session.make_runner(recipe, log=False).iterations()
+    rates = [next(updates)["Optimizer/learning_rate"] for _ in range(3)]
+    assert rates[0] == 0.01 and rates[2] == pytest.approx(0.01 * share)
+
+
 def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
     rl_ext(
         "train", "g1-track", *SMALL, "--iterations=1", "--actor.hidden-dims=7", "--no-odometry", f"--out={tmp_path}/a"
