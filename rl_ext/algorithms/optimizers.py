@@ -11,6 +11,8 @@ from rl_ext.cuda_graph import Graphed
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.99  # Decay per step of each running mean.
 # Steps between two turns of the bases. A turn costs a few steps on a CPU, and far more on a GPU.
 _TURN_EVERY, _TURN_EVERY_ON_GPU = 32, 128
+# Until the bases and variances settle, full steps would ruin a trained policy.
+_WARM_UP_STEPS = 100
 _MAX_SIDE = 2048  # A wider matrix is left to plain Adam.
 
 
@@ -40,7 +42,8 @@ class Soap(torch.optim.Optimizer):
             return
         torch._foreach_copy_(self._grads, [p.grad for p in active])
         group["steps"] = steps = group["steps"] + 1
-        self._step_size.fill_(-group["lr"] * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
+        rate = group["lr"] * min(1, steps / _WARM_UP_STEPS)
+        self._step_size.fill_(-rate * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
         self._descend()
         if steps % (_TURN_EVERY_ON_GPU if active[0].is_cuda else _TURN_EVERY) == 0 or steps in (1, 4, 16, 64):
             for parameter in active:
@@ -51,6 +54,9 @@ class Soap(torch.optim.Optimizer):
 
     def _activate(self, active: list[Tensor]) -> None:
         self._active, self._grads = active, [torch.zeros_like(p) for p in active]
+        if not all(self.state[p] for p in active):  # All share one step count, so all start over when one joins.
+            self.state.clear()
+            self.param_groups[0]["steps"] = 0
         for parameter in (p for p in active if not self.state[p]):
             state = self.state[parameter]
             state.update(momentum=torch.zeros_like(parameter), variance=torch.zeros_like(parameter))

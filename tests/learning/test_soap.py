@@ -45,14 +45,29 @@ def test_its_basis_becomes_the_eigenvectors_of_the_gradients_covariance():
     torch.testing.assert_close(overlap.abs(), torch.eye(4), atol=0.06, rtol=0)
 
 
-def test_on_a_vector_it_is_adam():
+def test_on_a_vector_it_is_adam_with_a_warm_up():
     ours, theirs = (nn.Parameter(torch.arange(1.0, 4.0)) for _ in range(2))
     for vector, optimizer in ((ours, Soap([ours], 0.01)), (theirs, torch.optim.Adam([theirs], 0.01, (0.9, 0.99)))):
-        for _ in range(40):
+        for step in range(1, 121):
+            if vector is theirs:
+                optimizer.param_groups[0]["lr"] = 0.01 * min(1, step / 100)
             optimizer.zero_grad()
             vector.pow(4).sum().backward()
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_parameter_that_joins_late_starts_as_gently_as_any():
+    model, inputs, targets = problem()
+    twin = copy.deepcopy(model)
+    other = nn.Parameter(torch.zeros(3))
+    optimizer = Soap([other, *model.parameters()], 0.05)
+    for _ in range(150):
+        other.grad = torch.ones(3)
+        optimizer.step()
+    descend(model, optimizer, inputs, targets, 10)
+    descend(twin, Soap(twin.parameters(), 0.05), inputs, targets, 10)
+    assert torch.equal(model.weight, twin.weight)
 
 
 def test_a_loaded_state_goes_on_exactly_and_frozen_parameters_stay():
