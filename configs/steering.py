@@ -22,7 +22,7 @@ class LatentPPOCfg(PPOCfg):
 
     use_mixed_precision: bool | None = False
     """bfloat16 matrix products in the update, whose scores then differ a little from the rollout's."""
-    critic_warmup: int = 20
+    critic_warmup: int = 60
     """Updates in which only the critic learns."""
     prior_kl_coef: float = 0.0
     """Weight of the KL to the frozen prior."""
@@ -34,8 +34,10 @@ class LatentSteerRecipe(RobotRecipe):
 
     default_minutes = (10.0, 1.0)
 
+    max_kl: float | None = 0.02
+    """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     task: VelocityCfg = VelocityCfg(rewards=_NO_GAIT)
-    algorithm: LatentPPOCfg = LatentPPOCfg(learning_rate=5e-4, entropy_coef=0.0, gamma=0.98, lam=0.8)
+    algorithm: LatentPPOCfg = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8)
     critic: NetworkCfg = NetworkCfg()
     adapter_rank: int = 0
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
