@@ -22,14 +22,17 @@ class GymRecipe(Recipe):
     """Environments in each process."""
     steps_per_env: int = 32
     """Steps that each environment takes between two updates."""
+    max_kl: float | None = 0.02
+    """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     algorithm: PPOCfg = PPOCfg(
-        learning_rate=2e-3,
+        learning_rate=1e-3,
         num_learning_epochs=4,
         num_mini_batches=4,
-        lam=0.95,
+        lam=0.9,
         clip_param=0.2,
         gamma=0.99,
         entropy_coef=0.0,
+        replay_rollouts=2,
         normalize_returns=True,
         use_mixed_precision=False,
     )
@@ -37,7 +40,7 @@ class GymRecipe(Recipe):
     critic: NetworkCfg = NetworkCfg(hidden_dims=(64, 64))
     memory: int = 0
     """Width of a GRU in the actor and the critic. 0 has none."""
-    init_std: float = 0.9
+    init_std: float = 0.6
     """Exploration at the start, as a share of half of each continuous action's range."""
 
     def __post_init__(self) -> None:

@@ -33,7 +33,10 @@ STOCK = "--algorithm.optimizer=adam --algorithm.replay-rollouts=1"
 REPLAY = "--algorithm.optimizer=adam --algorithm.replay-rollouts=2"
 VARIANTS = {"ppo": STOCK, "ours": "", "replay": REPLAY, "uncorrected": f"{REPLAY} --algorithm.no-vtrace-correction"}
 # What tuned best under Adam. The recipes' own defaults are what tuned best under SOAP.
-ADAM_TUNING = {"g1-track": "", "gym": ""}
+ADAM_TUNING = {
+    "g1-track": "--algorithm.num-learning-epochs=3 --algorithm.lam=0.85",
+    "gym": "--algorithm.num-learning-epochs=8 --max-kl=None",
+}
 
 
 def main(
