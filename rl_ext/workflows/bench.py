@@ -94,11 +94,13 @@ def _measure(runner: Runner, seconds: float) -> dict[str, float]:
     iterations.close()
     steps = dict.fromkeys(names, env.num_envs) | dict.fromkeys(names[2:], env.num_envs * runner.recipe.steps_per_env)
     costs = [clocks[name].seconds / clocks[name].calls / steps[name] for name in names]
+    rates = {f"{name}_steps_per_s": 1 / cost for name, cost in zip(names, costs, strict=True)}
+    if runner.overlaps:  # The parts share their time, and `collect_seconds` is only the learner's wait.
+        del rates["collect_steps_per_s"]
+        return rates
     shares = [(cost - before) / costs[-1] for before, cost in zip([0, *costs], costs, strict=False)]
     parts = ("physics", "task", "acting", "learning")
-    return {f"{name}_steps_per_s": 1 / cost for name, cost in zip(names, costs, strict=True)} | {
-        f"{part}_share": share for part, share in zip(parts, shares, strict=True)
-    }
+    return rates | {f"{part}_share": share for part, share in zip(parts, shares, strict=True)}
 
 
 class _Clock:

@@ -59,6 +59,11 @@ class Runner(OnPolicyRunner):
         """The share of the nearest limit that is used."""
         return self.recipe.progress(self.spent.seconds, self.spent.iterations)
 
+    @property
+    def overlaps(self) -> bool:
+        """Whether collection runs beside learning. On a GPU they always take turns."""
+        return self.recipe.overlap and self.placement.device.type != "cuda"
+
     def iterations(self) -> Generator[dict[str, float], None, None]:
         """Learn until a limit is reached or `stop_requested` is set. Yield each iteration's statistics."""
         self.alg.train_mode()
@@ -111,7 +116,7 @@ class Runner(OnPolicyRunner):
         return cfg
 
     def _collector(self) -> Collector:
-        if not self.recipe.overlap or self.placement.device.type == "cuda":
+        if not self.overlaps:
             return Collector(self.alg, self.env, self.logger, self.placement)
         cfg: dict[str, Any] = self._rsl_rl_cfg() | {"multi_gpu": None}
         cfg["algorithm"]["replay_rollouts"] = 2

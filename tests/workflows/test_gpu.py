@@ -87,3 +87,9 @@ def test_bench_reports_every_rate_and_where_the_time_goes(rl_ext):
     report = json.loads(rl_ext("bench", "--device=cpu", "--num-envs", 8, "--threads", 1, "--seconds=0.01", "--json"))
     assert all(report[f"{name}_steps_per_s"] > 0 for name in ("physics", "env", "train"))
     assert sum(value for name, value in report.items() if name.endswith("_share")) == pytest.approx(1)
+
+
+def test_bench_does_not_split_the_time_of_overlapped_work(rl_ext):
+    flags = ["--device=cpu", "--num-envs", 8, "--train=g1-track --overlap", "--seconds=0.01", "--json"]
+    figures = {name for name in json.loads(rl_ext("bench", *flags)) if name.endswith(("_per_s", "_share"))}
+    assert figures == {"physics_steps_per_s", "env_steps_per_s", "train_steps_per_s"}
