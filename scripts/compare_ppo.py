@@ -99,7 +99,8 @@ def report(folder: Path, plot: Path | None) -> None:
             level = np.flatnonzero((mean[1:, 2] + mean[:-1, 2]) / 2 >= target)
             reached = "{:,.0f}, {:.0f}".format(*mean[level[0] + 1]) if len(level) else "not reached"
             score = f"{finals.mean():.1f} ({', '.join(f'{final:.0f}' for final in finals)})"
-            cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", "" if name == "ppo" else reached
+            compared = name != "ppo" and "ppo" in variants
+            cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", reached if compared else ""
             print(f"| {' | '.join(cells)} |")
     if plot:
         draw({task: variants for task, variants in curves.items() if "ppo" in variants}, plot)
