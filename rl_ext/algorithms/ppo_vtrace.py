@@ -52,7 +52,7 @@ class PPOVtrace(PPO):
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
         if optimizer in OPTIMIZERS:
             models = [self.actor, self.critic]
-            self.optimizer = OPTIMIZERS[optimizer](models, self.learning_rate, self.use_mixed_precision)
+            self.optimizer = OPTIMIZERS[optimizer](models, self.learning_rate, use_mixed_precision)
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
         self._obs_groups = list(map(str, storage.observations.keys()))
