@@ -11,6 +11,8 @@ from rl_ext.cuda_graph import Graphed
 _MOMENTUM, _VARIANCE, _COVARIANCE = 0.9, 0.99, 0.99  # Decay per step of each running mean.
 # Steps between two turns of the bases. A turn costs a few steps on a CPU, and far more on a GPU.
 _TURN_EVERY, _TURN_EVERY_ON_GPU = 32, 128
+# Steps between two gradients that the covariances see. They change slowly, and cost a third of a step.
+_SAMPLE_EVERY = 4
 # Until the bases and variances settle, full steps would ruin a trained policy.
 _WARM_UP_STEPS = 100
 _MAX_SIDE = 2048  # A wider matrix is left to plain Adam.
@@ -45,6 +47,8 @@ class Soap(torch.optim.Optimizer):
         rate = group["lr"] * min(1, steps / _WARM_UP_STEPS)
         self._step_size.fill_(-rate * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
         self._descend()
+        if steps <= 16 or steps % _SAMPLE_EVERY == 0:
+            self._update_covariances(1 if steps <= 16 else _SAMPLE_EVERY)
         if steps % (_TURN_EVERY_ON_GPU if active[0].is_cuda else _TURN_EVERY) == 0 or steps in (1, 4, 16, 64):
             for parameter in active:
                 _turn_bases(self.state[parameter])
@@ -68,14 +72,21 @@ class Soap(torch.optim.Optimizer):
             self._step_size = active[0].new_zeros(())
             self._descend = Graphed(self._update_parameters, active[0].device)
 
+    def _update_covariances(self, steps: int) -> None:
+        """Let the present gradients stand for those of this many steps."""
+        for parameter, grad in zip(self._active, self._grads, strict=True):
+            state = self.state[parameter]
+            if "left_basis" in state:
+                rows = grad.to(self._dtype)
+                state["left_covariance"].mul_(_COVARIANCE**steps).add_(rows @ rows.T, alpha=steps)
+                state["right_covariance"].mul_(_COVARIANCE**steps).add_(rows.T @ rows, alpha=steps)
+
     def _update_parameters(self) -> None:
         states = [self.state[p] for p in self._active]
         grads, bases = list(self._grads), {}
         for i, state in enumerate(states):
             if "left_basis" in state:
                 grad, left, right = (x.to(self._dtype) for x in (grads[i], state["left_basis"], state["right_basis"]))
-                state["left_covariance"].mul_(_COVARIANCE).add_(grad @ grad.T)
-                state["right_covariance"].mul_(_COVARIANCE).add_(grad.T @ grad)
                 grads[i], bases[i] = (left.T @ grad @ right).float(), (left, right)
         momenta, variances = [s["momentum"] for s in states], [s["variance"] for s in states]
         torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
