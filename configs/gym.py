@@ -28,9 +28,9 @@ class GymRecipe(Recipe):
         learning_rate=1e-3,
         num_learning_epochs=4,
         num_mini_batches=4,
-        lam=0.9,
+        lam=0.96,
         clip_param=0.2,
-        gamma=0.99,
+        gamma=0.995,
         entropy_coef=0.0,
         replay_rollouts=2,
         normalize_returns=True,
@@ -46,6 +46,12 @@ class GymRecipe(Recipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.memory >= 0, "--memory must not be negative.")
+
+    def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
+        if given.algorithm.estimator == "vtrace":
+            return self
+        algorithm = replace(self.algorithm, replay_rollouts=1, normalize_returns=given.algorithm.use_critic)
+        return replace(self, algorithm=algorithm)
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, GymRecipe)

@@ -21,6 +21,7 @@ class Learner:
     def __init__(self, alg: "PPOVtrace") -> None:
         self.alg = alg
         self.generator: torch.Generator | None = None  # Shuffles the steps. None is the global one.
+        self.normalizer_steps = alg.storage.num_transitions_per_env  # The normalisers see a rollout's last so many.
         # A captured CUDA graph of `compute_gradients` can be put here.
         self.gradient_fn: Callable[[Tensor], Tensors] = self.compute_gradients
         self.entropy_coef = torch.zeros((), device=alg.device)  # A tensor, so that such a graph sees it change.
@@ -107,7 +108,8 @@ class Learner:
     def update_normalizers(self) -> None:
         """Show the normalisers the newest rollout, less any step that holds a non-finite observation."""
         alg, buffer = self.alg, self.alg.storage
-        groups = {name: stored[:-1, buffer.columns_of(0)].flatten(0, 1) for name, stored in buffer.obs.items()}
+        steps = slice(-1 - self.normalizer_steps, -1)
+        groups = {name: stored[steps, buffer.columns_of(0)].flatten(0, 1) for name, stored in buffer.obs.items()}
         finite = torch.stack([obs.reshape(len(obs), -1).sum(1).isfinite() for obs in groups.values()]).all(0)
         obs, count = TensorDict(groups, batch_size=finite.shape), finite.sum()
         if alg.is_multi_gpu:  # The normalisers talk to each other, so all ranks update or none does.

@@ -24,6 +24,7 @@ from rl_ext.workflows.collection import Collector, OverlappedCollector
 from rl_ext.workflows.graphed_update import capture_gradients
 
 _BRAKE_STEP, _HARDEST_BRAKE = 1.03, 0.02
+_NORMALIZER_ROWS = 1024  # Observations that an update's normalisers need. More cost time and tell them nothing new.
 
 
 @dataclass
@@ -50,6 +51,8 @@ class Runner(OnPolicyRunner):
             super().__init__(env, self._rsl_rl_cfg(), log_dir, str(placement.device))
         self.logger.git_status_repos = []  # Or it would copy the diff of whichever checkout holds the venv.
         self._first_rate = self.alg.learning_rate
+        if isinstance(self.alg, PPOVtrace):
+            self.alg.learner.normalizer_steps = math.ceil(_NORMALIZER_ROWS / env.num_envs)
         if recipe.overlap:
             corrects = isinstance(self.alg, PPOVtrace) and self.alg.settings.estimator == "vtrace"
             require(corrects, "--overlap needs V-trace to correct the lag, and this run has none. Add --no-overlap.")

@@ -49,6 +49,22 @@ def test_a_short_seeded_gym_run_really_learns(rl_ext, tmp_path):
     assert json.loads(rl_ext("eval", tmp_path, "--json"))["mean_return"] > 200
 
 
+@pytest.mark.parametrize("critic", ["--algorithm.use-critic", "--algorithm.no-use-critic"])
+def test_gym_takes_an_estimator_without_replay_from_one_flag(rl_ext, tmp_path, critic):
+    rl_ext("train", "gym", *SMALL, "--algorithm.estimator=monte_carlo", critic, "--iterations=1", "--out", tmp_path)
+    assert open_run(str(tmp_path)).data["rl_ext"]["settings"]["replay_rollouts"] == 1
+
+
+def test_normalisers_see_the_end_of_a_large_rollout(tmp_path):
+    flags = ["--num-envs=512", "--steps-per-env=3", "--iterations=1", "--device=cpu", f"--out={tmp_path}"]
+    session, recipe = parse_train(["g1-velocity", *flags])
+    runner = session.make_runner(recipe, log=False)
+    list(runner.iterations())
+    actor = runner.alg.actor
+    seen = torch.cat([runner.alg.storage.obs[group][1:3] for group in actor.obs_groups], -1)
+    torch.testing.assert_close(actor.obs_normalizer.mean, seen.mean((0, 1)))
+
+
 @pytest.mark.parametrize("extra", [["--no-overlap"], ["--overlap"]])
 def test_a_seed_gives_the_same_weights(rl_ext, tmp_path, extra):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
