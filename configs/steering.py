@@ -67,10 +67,18 @@ class SteerRecipe(LatentSteerRecipe):
     name = "g1-steer"
     starts_from = ("g1-prior", "g1-steer")
 
+    num_envs: int = 1024
+    """Environments in each process."""
+    steps_per_env: int = 4
+    """Steps that each environment takes between two updates."""
     nucleus: Literal["policy", "prior"] = "policy"
     """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
     prior: PriorCfg = PriorCfg()
     tokens: TokensCfg = TokensCfg()
+
+    def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
+        recipe = super().defaults(given, gpu, seconds_of_motion)
+        return replace(recipe, steps_per_env=16) if gpu else recipe
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, PriorRecipe | SteerRecipe)

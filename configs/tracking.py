@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from rl_ext.configs.gaussian import GaussianRecipe
-from rl_ext.configs.learning import NetworkCfg
+from rl_ext.configs.learning import NetworkCfg, PPOCfg
+from rl_ext.configs.recipe import Recipe
 from rl_ext.motion.clip import Clip
 from rl_ext.sim.robot import Robot
 from rl_ext.tasks.tracking import Tracking, TrackingCfg, TrackingInterface
@@ -22,17 +23,34 @@ class TrackRecipe(GaussianRecipe):
     default_motion = "builtin:walk"
     senses = ("state", "goal")
 
+    # A step's torch calls cost much the same at any batch size. Longer strides make up for the fewer updates.
+    num_envs: int = 1024
+    """Environments in each process."""
+    steps_per_env: int = 8
+    """Steps that each environment takes between two updates."""
+    max_kl: float | None = 0.08
+    """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
+    algorithm: PPOCfg = PPOCfg(learning_rate=3e-3)
+    actor: NetworkCfg = NetworkCfg(activation="swish")  # On a CPU it is several times faster than ELU.
+    critic: NetworkCfg = NetworkCfg(activation="swish")
     task: TrackingCfg = TrackingCfg()
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
-        recipe = super().defaults(given, gpu, seconds_of_motion)
+        recipe = self
         if gpu or seconds_of_motion > _LIBRARY_SECONDS:
             wide = NetworkCfg(hidden_dims=(512, 256, 128))
-            recipe = replace(recipe, actor=wide, critic=wide, num_envs=max(recipe.num_envs, 512))
-        return recipe
+            recipe = replace(self._with_short_strides(), actor=wide, critic=wide, num_envs=512, steps_per_env=16)
+        return GaussianRecipe.defaults(recipe, given, gpu, seconds_of_motion)
+
+    def continuing(self, source: Recipe) -> Self:
+        return super().continuing(source)._with_short_strides()
 
     def interface(self, robot: Robot) -> TrackingInterface:
         return TrackingInterface(robot, self.odometry)
 
     def make_task(self, robot: Robot, clips: Sequence[Clip]) -> Tracking:
         return Tracking(self.task, robot, clips, self.interface(robot), self.env.sim.substeps)
+
+    def _with_short_strides(self) -> Self:
+        """The same rate moves a wide or a trained policy much further than a small new one, and can ruin it."""
+        return replace(self, algorithm=replace(self.algorithm, learning_rate=1.5e-3), max_kl=0.04)

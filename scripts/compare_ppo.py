@@ -34,7 +34,8 @@ REPLAY = "--algorithm.optimizer=adam --algorithm.replay-rollouts=2"
 VARIANTS = {"ppo": STOCK, "ours": "", "replay": REPLAY, "uncorrected": f"{REPLAY} --algorithm.no-vtrace-correction"}
 # What tuned best under Adam. The recipes' own defaults are what tuned best under SOAP.
 ADAM_TUNING = {
-    "g1-track": "--algorithm.num-learning-epochs=3 --algorithm.lam=0.85",
+    "g1-track": "--num-envs=256 --steps-per-env=16 --algorithm.learning-rate=1.5e-3 --algorithm.lam=0.7 "
+    "--algorithm.num-learning-epochs=5 --algorithm.num-mini-batches=4",
     "gym": "--algorithm.num-learning-epochs=8 --max-kl=None",
 }
 

@@ -55,6 +55,15 @@ def test_gym_takes_an_estimator_without_replay_from_one_flag(rl_ext, tmp_path, c
     assert open_run(str(tmp_path)).data["rl_ext"]["settings"]["replay_rollouts"] == 1
 
 
+def test_a_trained_tracker_goes_on_at_a_lower_rate_than_a_new_one(tmp_path):
+    new, trained = (
+        parse_train(["g1-track", "--device=cpu", f"--out={tmp_path}", *init])[1]
+        for init in ([], ["--init=pretrained:g1-track"])
+    )
+    assert trained.algorithm.learning_rate == new.algorithm.learning_rate / 2
+    assert trained.max_kl == new.max_kl / 2
+
+
 def test_normalisers_see_the_end_of_a_large_rollout(tmp_path):
     flags = ["--num-envs=512", "--steps-per-env=3", "--iterations=1", "--device=cpu", f"--out={tmp_path}"]
     session, recipe = parse_train(["g1-velocity", *flags])
