@@ -39,11 +39,13 @@ class TrackRecipe(GaussianRecipe):
         recipe = self
         if gpu or seconds_of_motion > _LIBRARY_SECONDS:
             wide = NetworkCfg(hidden_dims=(512, 256, 128))
-            recipe = replace(self._with_short_strides(), actor=wide, critic=wide, num_envs=512, steps_per_env=16)
+            recipe = replace(self._with_short_strides(num_envs=512), actor=wide, critic=wide)
         return GaussianRecipe.defaults(recipe, given, gpu, seconds_of_motion)
 
     def continuing(self, source: Recipe) -> Self:
-        return super().continuing(source)._with_short_strides()
+        recipe = super().continuing(source)
+        # `defaults` has already shortened the strides wherever it changed the count.
+        return recipe._with_short_strides(num_envs=256) if self.num_envs == TrackRecipe.num_envs else recipe
 
     def interface(self, robot: Robot) -> TrackingInterface:
         return TrackingInterface(robot, self.odometry)
@@ -51,6 +53,6 @@ class TrackRecipe(GaussianRecipe):
     def make_task(self, robot: Robot, clips: Sequence[Clip]) -> Tracking:
         return Tracking(self.task, robot, clips, self.interface(robot), self.env.sim.substeps)
 
-    def _with_short_strides(self) -> Self:
+    def _with_short_strides(self, num_envs: int) -> Self:
         """The same rate moves a wide or a trained policy much further than a small new one, and can ruin it."""
-        return replace(self, algorithm=replace(self.algorithm, learning_rate=1.5e-3), max_kl=0.04)
+        return replace(self, num_envs=num_envs, steps_per_env=16, algorithm=PPOCfg(), max_kl=0.04)

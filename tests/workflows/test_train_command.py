@@ -61,7 +61,7 @@ def test_a_trained_tracker_goes_on_at_a_lower_rate_than_a_new_one(tmp_path):
         for init in ([], ["--init=pretrained:g1-track"])
     )
     assert trained.algorithm.learning_rate == new.algorithm.learning_rate / 2
-    assert trained.max_kl == new.max_kl / 2
+    assert (trained.max_kl, trained.num_envs, trained.steps_per_env) == (new.max_kl / 2, 256, 16)
 
 
 def test_normalisers_see_the_end_of_a_large_rollout(tmp_path):
