@@ -19,10 +19,8 @@ from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import CONTROL_DT
 from rl_ext.workflows.trials import Reference
 
-NETWORK = "512 256 128"
-LIKE_MJLAB = (
-    f"--env.sim.substeps 4 --env.sim.solver newton --actor.hidden-dims {NETWORK} --critic.hidden-dims {NETWORK}"
-)
+NETWORKS = " ".join(f"--{model}.hidden-dims 512 256 128 --{model}.activation elu" for model in ("actor", "critic"))
+LIKE_MJLAB = f"--env.sim.substeps 4 --env.sim.solver newton {NETWORKS}"
 
 
 def main(
