@@ -30,12 +30,14 @@ class Body(nn.Module):
         self.action_scale = constant(robot.action_scale)
         self.joint_limits = constant(robot.joint_limits.T)
         self._axes = constant(_axes_from_products())
+        self._firsts, self._seconds = constant(np.eye(4).repeat(4, 1)), constant(np.tile(np.eye(4), 4))
         self._pose_spread = constant([0.05, 0.05, 0, 0, 0.02, 0.02, 0.04] + [0.05] * self.num_joints)
         self._speed_spread = constant([0.2, 0.2, 0.1, 0.3, 0.3, 0.3] + [0.0] * self.num_joints)
 
     def axes(self, quat: Tensor) -> Tensor:
         """Return the rotations [..., 4] as their three axes in the world, [..., axis, xyz]."""
-        products = (quat[..., :, None] * quat[..., None, :]).flatten(-2)
+        quat = quat.contiguous()
+        products = (quat @ self._firsts) * (quat @ self._seconds)  # Twice as fast as broadcasting over axes of 4.
         return (products @ self._axes).unflatten(-1, (3, 3))
 
     def _root_motion(self, qpos: Tensor, qvel: Tensor, axes: Tensor) -> Tensor:

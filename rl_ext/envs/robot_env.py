@@ -126,15 +126,15 @@ class RobotEnv(VecEnv):
         ran_out = (outcome.finished | (worlds["age"] >= self.max_episode_length)) & ~(failed | broken)
         time_outs = ran_out | broken
         dones = failed | time_outs
-        final_obs = torch.where(broken[:, None], worlds["obs"], obs)
+        self.sim.copy_rows(broken, [(obs, worlds["obs"])])
         torch.where(broken, self._rewards, _REWARD_SCALE * rewards, out=self._rewards)
 
         ends = torch.stack([diverged, overflow, ran_out], 1)
         tally = torch.cat([failures, ends, outcome.metrics, rewards[:, None], self._everyone[:, None]], 1)
         self._totals += tally.nan_to_num_(0, 0, 0).sum(0)
-        worlds["obs"].copy_(final_obs)
+        worlds["obs"].copy_(obs)
         self._restart(dones, self._starts)
-        return final_obs, dones, time_outs
+        return obs, dones, time_outs
 
     def _observe(self, worlds: Worlds) -> Tensor:
         """Return all observation groups side by side, [N, features]."""
@@ -165,9 +165,8 @@ class RobotEnv(VecEnv):
 
     def _restart(self, mask: Tensor, starts: Worlds) -> None:
         self.sim.reset(mask, starts["qpos"], starts["qvel"])
-        for name, value in self.worlds.items():
-            if name not in ("qpos", "qvel"):
-                torch.where(mask.view(-1, *[1] * (value.ndim - 1)), starts[name], value, out=value)
+        rest = [(value, starts[name]) for name, value in self.worlds.items() if name not in ("qpos", "qvel")]
+        self.sim.copy_rows(mask, rest)
 
     def _push(self) -> None:
         pushed = torch.rand_like(self._rewards) < _DRAW_EVERY * CONTROL_DT / self.cfg.push_seconds

@@ -1,5 +1,7 @@
 """Physics on CPU threads, through `mujoco.batch`."""
 
+from collections.abc import Iterable
+
 import mujoco
 import numpy as np
 import torch
@@ -56,6 +58,11 @@ class NativeSim:
         for i, state in enumerate((qpos, qvel)):
             self._outputs[i][rows] = self._mirrors[i][rows] = state.numpy()[rows]
         self._warmstart[rows], self._diverged[rows] = 0, False
+
+    def copy_rows(self, mask: Tensor, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        rows = np.flatnonzero(mask.numpy())
+        for target, source in pairs:
+            target.numpy()[rows] = source.numpy()[rows]
 
     def push(self, velocity: Tensor) -> None:
         self._outputs[1][:, :6] += velocity.numpy()

@@ -1,5 +1,6 @@
 """What the two physics back ends have in common."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -66,6 +67,9 @@ class Sim(Protocol):
 
     def reset(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
         """Put the worlds in `mask` [N] at their rows of `qpos` and `qvel`. Others are untouched."""
+
+    def copy_rows(self, mask: Tensor, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """For each (target, source) of tensors [N, ...], copy the rows in `mask`, as best suits this device."""
 
     def push(self, velocity: Tensor) -> None:
         """Add `velocity` [N, 6] to the roots."""

@@ -1,5 +1,6 @@
 """Physics on a GPU, through `mujoco_warp` under a CUDA graph."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 import mujoco
@@ -53,11 +54,13 @@ class WarpSim:
         return self._overflow & _DIVERGED != 0, self._overflow & _OUT_OF_ROOM != 0
 
     def reset(self, mask: Tensor, qpos: Tensor, qvel: Tensor) -> None:
-        rows = mask[:, None]
-        torch.where(rows, qpos, self.qpos, out=self.qpos)
-        torch.where(rows, qvel, self.qvel, out=self.qvel)
-        self._warmstart.masked_fill_(rows, 0)
+        self.copy_rows(mask, [(self.qpos, qpos), (self.qvel, qvel)])
+        self._warmstart.masked_fill_(mask[:, None], 0)
         self._overflow.masked_fill_(mask, 0)
+
+    def copy_rows(self, mask: Tensor, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        for target, source in pairs:  # Picking the rows would wait for the GPU.
+            torch.where(mask.view(-1, *[1] * (target.ndim - 1)), source, target, out=target)
 
     def push(self, velocity: Tensor) -> None:
         self.qvel[:, :6] += velocity
