@@ -28,6 +28,9 @@ class LatentPPOCfg(PPOCfg):
     """Weight of the KL to the frozen prior."""
 
 
+_LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LatentSteerRecipe(RobotRecipe):
     """PPO in the latent space of a frozen decoder, with no reward for the gait."""
@@ -37,7 +40,7 @@ class LatentSteerRecipe(RobotRecipe):
     max_kl: float | None = 0.02
     """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     task: VelocityCfg = VelocityCfg(rewards=_NO_GAIT)
-    algorithm: LatentPPOCfg = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8)
+    algorithm: LatentPPOCfg = _LATENT_PPO
     critic: NetworkCfg = NetworkCfg()
     adapter_rank: int = 0
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
@@ -69,8 +72,9 @@ class SteerRecipe(LatentSteerRecipe):
 
     num_envs: int = 1024
     """Environments in each process."""
-    steps_per_env: int = 4
+    steps_per_env: int = 8
     """Steps that each environment takes between two updates."""
+    algorithm: LatentPPOCfg = replace(_LATENT_PPO, num_mini_batches=16, critic_warmup=30)
     nucleus: Literal["policy", "prior"] = "policy"
     """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
     prior: PriorCfg = PriorCfg()
@@ -78,7 +82,7 @@ class SteerRecipe(LatentSteerRecipe):
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
         recipe = super().defaults(given, gpu, seconds_of_motion)
-        return replace(recipe, steps_per_env=16) if gpu else recipe
+        return replace(recipe, steps_per_env=16, algorithm=_LATENT_PPO) if gpu else recipe
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, PriorRecipe | SteerRecipe)

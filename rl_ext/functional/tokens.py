@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _NEGLIGIBLE = -60.0  # A log-probability. Below it `exp` takes a slow path on CPUs, and adds nothing to a sum.
+_ABOVE_NEGLIGIBLE = 1e-12  # A probability that no sum of negligible ones reaches.
 _FINITE = -1e4  # Stands in for -inf in a product with a probability of zero.
 
 
@@ -49,6 +50,8 @@ def nucleus(logits: Tensor, p: float, min_keep: int = 1) -> Tensor | None:
     if min_keep > 1:
         last = last.clamp(min=min_keep - 1)
     edge = ranked.gather(-1, last)
+    if _is_eager_on_host(logits) and (kept := logits >= edge).count_nonzero() == (last + 1).sum():
+        return kept  # No tie straddles the edge.
     above, level = logits > edge, logits == edge
     return above | (level & (level.long().cumsum(-1) <= last + 1 - above.sum(-1, keepdim=True)))
 
@@ -56,6 +59,10 @@ def nucleus(logits: Tensor, p: float, min_keep: int = 1) -> Tensor | None:
 def draw(log_probs: Tensor, uniform: Tensor) -> Tensor:
     """Return the tokens [...] at the quantiles `uniform` [...], which lie in [0, 1)."""
     probs = log_probs.clamp(min=_NEGLIGIBLE).exp()
+    if _is_eager_on_host(probs):  # Sums in order stand still at an excluded token, so bisection cannot find one.
+        sums = probs.cumsum(-1)
+        found = torch.searchsorted(sums, uniform[..., None].clamp(min=_ABOVE_NEGLIGIBLE) * sums[..., -1:])
+        return found[..., 0].clamp_(max=sums.shape[-1] - 1)  # NaN lies past the end.
     # Rounding can leave the sum short of 1, or move it at an excluded token. Neither may select such a token.
     reached = (probs.cumsum(-1) > uniform[..., None]) & (log_probs > _NEGLIGIBLE)
     return torch.where(reached, 2.0, probs).argmax(-1)
@@ -79,12 +86,21 @@ def vocabulary_use(tokens: Tensor, vocabulary_size: int) -> tuple[Tensor, Tensor
     return (counts > 0).float().mean(), entropy((counts.T / len(tokens)).log()).exp().mean()
 
 
+def _is_traced() -> bool:
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
+def _is_eager_on_host(values: Tensor) -> bool:
+    """Whether code may read the values, and use operations that ONNX lacks."""
+    return values.device.type == "cpu" and not _is_traced()
+
+
 def _descending(values: Tensor) -> Tensor:
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():
-        return values.topk(values.shape[-1]).values  # Both ONNX exporters know this one.
-    if values.device.type == "cpu":
+    if _is_eager_on_host(values):
         return torch.from_numpy(np.sort(values.neg().numpy())).neg_()  # Uses SIMD, and moves no indices.
-    return values.sort(dim=-1, descending=True).values
+    if values.is_cuda and not _is_traced():
+        return values.sort(dim=-1, descending=True).values
+    return values.topk(values.shape[-1]).values  # Both ONNX exporters know this one.
 
 
 def _widened(logits: Tensor) -> Tensor:

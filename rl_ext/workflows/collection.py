@@ -9,6 +9,7 @@ from rsl_rl.env import VecEnv
 from rsl_rl.utils.logger import Logger
 from tensordict import TensorDict
 
+from rl_ext.algorithms.latent_ppo import LatentPPO
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 from rl_ext.sim.placement import Placement
 
@@ -28,7 +29,8 @@ class Collector:
 
     def iterate(self) -> Iteration:
         began = time.perf_counter()
-        torch.set_num_threads(1)  # Idle torch threads spin, on the cores that the physics needs.
+        # Idle torch threads spin, on the cores that the physics needs. Only a latent actor has the work to repay that.
+        torch.set_num_threads(self._placement.threads if isinstance(self._alg, LatentPPO) else 1)
         obs = self._roll_out(self._alg)
         if self._placement.device.type == "cuda":
             torch.cuda.synchronize()  # The update waits for the rollout anyway, and this makes the timing true.

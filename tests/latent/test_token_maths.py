@@ -57,12 +57,15 @@ def test_a_policy_far_from_the_prior_keeps_its_own_odds():
     torch.testing.assert_close(log_probs[:2], torch.tensor([1.0, 0]).log_softmax(0))
 
 
-def test_draws_follow_the_distribution_and_avoid_excluded_tokens():
+@pytest.mark.parametrize("traced", [False, True])
+def test_draws_follow_the_distribution_and_avoid_excluded_tokens(traced):
     probs = torch.tensor([0, 0.2, 0, 0.5, 0.3, 0])
-    drawn = tokens.draw(probs.log().expand(1000, -1), (torch.arange(1000) + 0.5) / 1000)
+    draw = torch.jit.trace(tokens.draw, (torch.zeros(2, 6), torch.zeros(2))) if traced else tokens.draw
+    drawn = draw(probs.log().expand(1000, -1), (torch.arange(1000) + 0.5) / 1000)
     assert drawn.bincount(minlength=6).tolist() == [0, 200, 0, 500, 300, 0]
     short = (0.9999 * probs).log().expand(2, -1)
-    assert (probs[tokens.draw(short, torch.tensor([0.0, 1 - 2**-24]))] > 0).all()
+    assert (probs[draw(short, torch.tensor([0.0, 1 - 2**-24]))] > 0).all()
+    assert 0 <= draw(torch.full((1, 6), math.nan), torch.tensor([0.5])) < 6
 
 
 def test_vocabulary_use_by_hand():
