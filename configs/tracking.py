@@ -32,7 +32,7 @@ class TrackRecipe(GaussianRecipe):
     """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     algorithm: PPOCfg = PPOCfg(learning_rate=3e-3)
     actor: NetworkCfg = NetworkCfg(activation="swish")  # On a CPU it is several times faster than ELU.
-    critic: NetworkCfg = NetworkCfg(activation="swish")
+    critic: NetworkCfg = NetworkCfg(hidden_dims=(128, 64), activation="swish")
     task: TrackingCfg = TrackingCfg()
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
