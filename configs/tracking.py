@@ -31,12 +31,13 @@ class TrackRecipe(GaussianRecipe):
     max_kl: float | None = 0.08
     """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
     algorithm: PPOCfg = PPOCfg(learning_rate=3e-3)
-    actor: NetworkCfg = NetworkCfg(activation="swish")  # On a CPU it is several times faster than ELU.
+    # On a CPU swish is several times faster than ELU.
+    actor: NetworkCfg = NetworkCfg(hidden_dims=(128, 128), activation="swish")
     critic: NetworkCfg = NetworkCfg(hidden_dims=(128, 64), activation="swish")
     task: TrackingCfg = TrackingCfg()
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
-        recipe = self
+        recipe = self._with_short_strides(num_envs=256) if given.overlap else self
         if gpu or seconds_of_motion > _LIBRARY_SECONDS:
             wide = NetworkCfg(hidden_dims=(512, 256, 128))
             recipe = replace(self._with_short_strides(num_envs=512), actor=wide, critic=wide)
@@ -54,5 +55,5 @@ class TrackRecipe(GaussianRecipe):
         return Tracking(self.task, robot, clips, self.interface(robot), self.env.sim.substeps)
 
     def _with_short_strides(self, num_envs: int) -> Self:
-        """The same rate moves a wide or a trained policy much further than a small new one, and can ruin it."""
+        """Long strides suit only a small new policy on fresh data. They can ruin a wide, trained or lagging one."""
         return replace(self, num_envs=num_envs, steps_per_env=16, algorithm=PPOCfg(), max_kl=0.04)

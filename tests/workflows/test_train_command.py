@@ -55,13 +55,11 @@ def test_gym_takes_an_estimator_without_replay_from_one_flag(rl_ext, tmp_path, c
     assert open_run(str(tmp_path)).data["rl_ext"]["settings"]["replay_rollouts"] == 1
 
 
-def test_a_trained_tracker_goes_on_at_a_lower_rate_than_a_new_one(tmp_path):
-    new, trained = (
-        parse_train(["g1-track", "--device=cpu", f"--out={tmp_path}", *init])[1]
-        for init in ([], ["--init=pretrained:g1-track"])
-    )
-    assert trained.algorithm.learning_rate == new.algorithm.learning_rate / 2
-    assert (trained.max_kl, trained.num_envs, trained.steps_per_env) == (new.max_kl / 2, 256, 16)
+@pytest.mark.parametrize("flag", ["--init=pretrained:g1-track", "--overlap"])
+def test_a_trained_or_lagging_tracker_learns_at_a_lower_rate(tmp_path, flag):
+    new, other = (parse_train(["g1-track", "--device=cpu", f"--out={tmp_path}", *flags])[1] for flags in ([], [flag]))
+    assert other.algorithm.learning_rate == new.algorithm.learning_rate / 2
+    assert (other.max_kl, other.num_envs, other.steps_per_env) == (new.max_kl / 2, 256, 16)
 
 
 def test_normalisers_see_the_end_of_a_large_rollout(tmp_path):
