@@ -94,13 +94,14 @@ def report(folder: Path, plot: Path | None) -> None:
     print("| task | variant | steps | final score (each seed) | seconds | steps, seconds to PPO's score |")
     print("|---|---|---|---|---|---|")
     for task, variants in curves.items():
-        target = np.array(variants["ppo"])[:, -2:, 2].mean() if "ppo" in variants else np.inf
         for name, runs in variants.items():
+            ppo = variants.get(" ".join(["ppo", *name.split()[1:]]), variants.get("ppo"))  # With these flags, if run.
+            target = np.array(ppo)[:, -2:, 2].mean() if ppo else np.inf
             mean, finals = np.mean(runs, axis=0), np.array(runs)[:, -2:, 2].mean(1)
             level = np.flatnonzero((mean[1:, 2] + mean[:-1, 2]) / 2 >= target)
             reached = "{:,.0f}, {:.0f}".format(*mean[level[0] + 1]) if len(level) else "not reached"
             score = f"{finals.mean():.1f} ({', '.join(f'{final:.0f}' for final in finals)})"
-            compared = name != "ppo" and "ppo" in variants
+            compared = ppo and ppo is not runs
             cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", reached if compared else ""
             print(f"| {' | '.join(cells)} |")
     if plot:
@@ -112,7 +113,7 @@ def draw(curves: dict[str, dict[str, list]], path: Path) -> None:
     for axes, (task, variants) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
         for name, runs in variants.items():
             steps, scores = np.array(runs)[0, :, 0] / 1e6, np.array(runs)[:, :, 2]
-            colour = f"C{list(VARIANTS).index(name)}" if name in VARIANTS else "grey"
+            colour = f"C{list(VARIANTS).index(name.split()[0])}"
             axes.plot(steps, scores.mean(0), label=name, color=colour)
             axes.fill_between(steps, scores.min(0), scores.max(0), alpha=0.15, color=colour)
         axes.set(title=task, xlabel="million steps", ylabel="return")
