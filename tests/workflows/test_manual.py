@@ -38,7 +38,7 @@ def test_a_pages_commands_and_code_run_in_order(page, rl_ext, tmp_path, monkeypa
             args.remove("--standalone")
             subprocess.run([sys.executable, "-m", "torch.distributed.run", *loopback, *args], check=True)
             spent = open_run("runs/two-ranks").data["spent"]
-            assert spent["steps"] == 2 * 4 * 16 * spent["iterations"] > 0
+            assert spent["steps"] == 2 * 4 * 8 * spent["iterations"] > 0
     for code in blocks(page, "python"):
         exec(code, {})
 
