@@ -96,13 +96,12 @@ def report(folder: Path, plot: Path | None) -> None:
     for task, variants in curves.items():
         for name, runs in variants.items():
             ppo = variants.get(" ".join(["ppo", *name.split()[1:]]), variants.get("ppo"))  # With these flags, if run.
-            target = np.array(ppo)[:, -2:, 2].mean() if ppo else np.inf
+            target = np.mean(ppo, axis=0)[-2:, 2].mean() if ppo else np.inf
             mean, finals = np.mean(runs, axis=0), np.array(runs)[:, -2:, 2].mean(1)
             level = np.flatnonzero((mean[1:, 2] + mean[:-1, 2]) / 2 >= target)
             reached = "{:,.0f}, {:.0f}".format(*mean[level[0] + 1]) if len(level) else "not reached"
             score = f"{finals.mean():.1f} ({', '.join(f'{final:.0f}' for final in finals)})"
-            compared = ppo and ppo is not runs
-            cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", reached if compared else ""
+            cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", reached if ppo else ""
             print(f"| {' | '.join(cells)} |")
     if plot:
         draw({task: variants for task, variants in curves.items() if "ppo" in variants}, plot)
