@@ -30,6 +30,8 @@ class PPOCfg(Checked):
     optimizer: Optimizer = "soap"
     learning_rate: float = 1.5e-3
     """The rate at the start. A fixed schedule lowers it over the second half of the run."""
+    critic_rate_factor: float = 1.0
+    """The critic learns at this multiple of the rate."""
     schedule: Literal["fixed", "adaptive"] = "fixed"
     """Adaptive is rsl_rl's rule, which holds the KL of an update near `desired_kl`."""
     desired_kl: float = 0.01
@@ -58,7 +60,7 @@ class PPOCfg(Checked):
     diversity_power: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "desired_kl", "clip_param", "max_grad_norm"):
+        for name in ("learning_rate", "critic_rate_factor", "desired_kl", "clip_param", "max_grad_norm"):
             require(getattr(self, name) > 0, f"algorithm.{name} must be above 0.")
         for name in ("gamma", "lam"):
             require(0 <= getattr(self, name) <= 1, f"algorithm.{name} must be from 0 to 1.")

@@ -26,6 +26,8 @@ class Learner:
         self.gradient_fn: Callable[[Tensor], Tensors] = self.compute_gradients
         self.entropy_coef = torch.zeros((), device=alg.device)  # A tensor, so that such a graph sees it change.
         self._clipped = [list(alg.actor.parameters()), list(alg.critic.parameters())]
+        shared = set(alg.actor.parameters())
+        self._critic_only: list[Tensor] = [p for p in alg.critic.parameters() if p not in shared]
         self._rnd_parameters = list(alg.rnd.predictor.parameters()) if alg.rnd else []
         self._optimizers = [alg.optimizer, *([alg.rnd.optimizer] if alg.rnd else [])]
 
@@ -39,8 +41,7 @@ class Learner:
             if alg._adapts_rate:
                 self._adapt_rate(metrics["Policy/kl"])
             if not alg._on_host or metrics["finite"]:
-                for optimizer in self._optimizers:
-                    optimizer.step()
+                self._step()
         table = torch.stack(history)
         finite = table[:, list(metrics).index("finite"), None].bool()
         means = dict(zip(metrics, table.where(finite, 0.0).sum(0) / finite.sum().clamp(min=1), strict=True))
@@ -61,6 +62,16 @@ class Learner:
             alg.reduce_parameters()
         metrics["finite"] = self._clip_gradients()
         return {name: value.detach().float() for name, value in metrics.items()}
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        """Step the optimisers. The critic's step is stretched afterwards, so their state keeps stock PPO's layout."""
+        factor = self.alg.settings.critic_rate_factor
+        before = [p.clone() for p in self._critic_only] if factor != 1 else []
+        for optimizer in self._optimizers:
+            optimizer.step()
+        if before:
+            torch._foreach_lerp_(self._critic_only, before, 1 - factor)
 
     def _minibatches(self) -> Iterator[Tensor]:
         """Yield flat indices: shuffled steps, or whole columns for recurrent models."""

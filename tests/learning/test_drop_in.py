@@ -168,6 +168,18 @@ def test_a_registered_optimizer_is_used_and_its_rate_can_be_set(monkeypatch):
     assert torch.equal(flat_weights(runner), before)
 
 
+@pytest.mark.parametrize("feature", ["mlp", "cnn"])
+def test_the_critics_rate_factor_equals_a_parameter_group_at_that_rate(feature):
+    ours = trained(feature, 2, schedule="fixed", critic_rate_factor=3.0)
+    oracle = trained(feature, 0, schedule="fixed")
+    shared = list(oracle.alg.actor.parameters())
+    own = [p for p in oracle.alg.critic.parameters() if p not in set(shared)]
+    oracle.alg.optimizer.param_groups[0]["params"] = shared
+    oracle.alg.optimizer.add_param_group({"params": own, "lr": 3 * oracle.alg.learning_rate})
+    oracle.learn(2)
+    torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
+
+
 def test_entropy_coef_can_change_between_updates():
     runner = make_runner(schedule="fixed", learning_rate=0.01)
     before = train(runner, 1)[1]["Model/mean_policy_std"]
@@ -183,6 +195,7 @@ def test_entropy_coef_can_change_between_updates():
         ({"c_bar": 2.0}, "c_bar <= rho_bar"),
         ({"replay_rollouts": 0}, "replay_rollouts must"),
         ({"weight_cap": 0.5}, "weight_cap must"),
+        ({"critic_rate_factor": 0.0}, "critic_rate_factor must"),
         ({"estimator": "gae"}, "vtrace, monte_carlo, group"),
         ({"estimator": "monte_carlo", "replay_rollouts": 2}, "cannot correct for stale data"),
         ({"use_critic": False}, "needs a critic"),
