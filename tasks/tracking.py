@@ -95,7 +95,7 @@ class TrackingInterface(Interface):
         else:
             vectors_w = torch.cat([moves[:, 1:, :3], turns], 1)
         vectors_b = vectors_w @ own_axes.transpose(1, 2)
-        wanted = torch.cat([vectors_b.flatten(1), moves[:, :4, 7:].flatten(1), goal[:, 0, 2:3]], 1)
+        wanted = torch.cat([vectors_b.flatten(1), *moves[:, :4, 7:].unbind(1), goal[:, 0, 2:3]], 1)
         return {"state": self.body.state(qpos, qvel, memory, own_axes), "goal": wanted}
 
     def act(self, actions: Tensor, qpos: Tensor, memory: Tensor, goal: Tensor) -> tuple[Tensor, Tensor]:

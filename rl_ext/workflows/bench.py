@@ -76,6 +76,7 @@ def _measure(runner: Runner, seconds: float) -> dict[str, float]:
         next(iterations)
     names = ("physics", "env", "collect", "train")
     clocks = {name: _Clock(env.device) for name in names}
+    timed_step, on_gpu = clocks["env"].timed(env.step), env.device.type == "cuda"
 
     @torch.inference_mode()
     def step_block(step: Callable[[torch.Tensor], object]) -> None:
@@ -88,9 +89,11 @@ def _measure(runner: Runner, seconds: float) -> dict[str, float]:
             clocks["collect"].add(runner.collect_seconds)
         torch.set_num_threads(1)
         for _ in _for_seconds(2 * seconds / _ROUNDS):
+            # A CPU times both on the same steps. On a GPU, the inner clock's waits would slow the outer one.
             with patch.object(env.sim, "bare_step", clocks["physics"].timed(env.sim.bare_step)):
-                step_block(env.step)
-            step_block(clocks["env"].timed(env.step))
+                step_block(env.step if on_gpu else timed_step)
+            if on_gpu:
+                step_block(timed_step)
     iterations.close()
     steps = dict.fromkeys(names, env.num_envs) | dict.fromkeys(names[2:], env.num_envs * runner.recipe.steps_per_env)
     costs = [clocks[name].seconds / clocks[name].calls / steps[name] for name in names]
