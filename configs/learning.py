@@ -25,13 +25,13 @@ class NetworkCfg(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class PPOCfg(Checked):
-    """Arguments of `PPOVtrace`."""
+    """Arguments of `PPOVtrace`, and the schedule of its critic's rate."""
 
     optimizer: Optimizer = "soap"
     learning_rate: float = 1.5e-3
     """The rate at the start. A fixed schedule lowers it over the second half of the run."""
-    critic_rate_factor: float = 1.0
-    """The critic learns at this multiple of the rate."""
+    critic_boost: float = 1.0
+    """The critic starts at this multiple of the rate, and is back at the rate after 130 iterations."""
     schedule: Literal["fixed", "adaptive"] = "fixed"
     """Adaptive is rsl_rl's rule, which holds the KL of an update near `desired_kl`."""
     desired_kl: float = 0.01
@@ -60,14 +60,16 @@ class PPOCfg(Checked):
     diversity_power: float = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "critic_rate_factor", "desired_kl", "clip_param", "max_grad_norm"):
+        for name in ("learning_rate", "critic_boost", "desired_kl", "clip_param", "max_grad_norm"):
             require(getattr(self, name) > 0, f"algorithm.{name} must be above 0.")
         for name in ("gamma", "lam"):
             require(0 <= getattr(self, name) <= 1, f"algorithm.{name} must be from 0 to 1.")
         require(self.entropy_coef >= 0, "algorithm.entropy_coef must not be negative.")
 
     def as_rsl_rl(self) -> dict[str, Any]:
-        return {"class_name": "rl_ext:PPOVtrace", **asdict(self)}
+        arguments = asdict(self)
+        del arguments["critic_boost"]  # A schedule, which the runner follows.
+        return {"class_name": "rl_ext:PPOVtrace", **arguments}
 
 
 def gaussian(init_std: float) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class TrackRecipe(GaussianRecipe):
     """Steps that each environment takes between two updates."""
     max_kl: float | None = 0.08
     """Under a fixed schedule, the learning rate is held back while the KL of an update is above this."""
-    algorithm: PPOCfg = PPOCfg(learning_rate=3e-3, critic_rate_factor=4.0)
+    algorithm: PPOCfg = PPOCfg(learning_rate=3e-3, critic_boost=5.0)
     # On a CPU swish is several times faster than ELU.
     actor: NetworkCfg = NetworkCfg(hidden_dims=(128, 128), activation="swish")
     critic: NetworkCfg = NetworkCfg(hidden_dims=(128, 64), activation="swish")

@@ -29,7 +29,7 @@ SAVING = 1.5
 BUDGETS = {"g1-track": 3_000_000, "CartPole-v1": 300_000}  # Steps. Other tasks get a million.
 
 # With these flags PPOVtrace computes what rsl_rl's PPO does, as tests/learning shows, and is no slower.
-ADAM = "--algorithm.optimizer=adam --algorithm.critic-rate-factor=1"
+ADAM = "--algorithm.optimizer=adam --algorithm.critic-boost=1"
 STOCK, REPLAY = (f"{ADAM} --algorithm.replay-rollouts={count}" for count in (1, 2))
 VARIANTS = {"ppo": STOCK, "ours": "", "replay": REPLAY, "uncorrected": f"{REPLAY} --algorithm.no-vtrace-correction"}
 # What tuned best under Adam. The recipes' own defaults are what tuned best under SOAP.

@@ -22,6 +22,7 @@ class Learner:
         self.alg = alg
         self.generator: torch.Generator | None = None  # Shuffles the steps. None is the global one.
         self.normalizer_steps = alg.storage.num_transitions_per_env  # The normalisers see a rollout's last so many.
+        self.critic_rate_factor = 1.0  # Of the learning rate. An encoder that the actor shares is left out.
         # A captured CUDA graph of `compute_gradients` can be put here.
         self.gradient_fn: Callable[[Tensor], Tensors] = self.compute_gradients
         self.entropy_coef = torch.zeros((), device=alg.device)  # A tensor, so that such a graph sees it change.
@@ -66,12 +67,11 @@ class Learner:
     @torch.no_grad()
     def _step(self) -> None:
         """Step the optimisers. The critic's step is stretched afterwards, so their state keeps stock PPO's layout."""
-        factor = self.alg.settings.critic_rate_factor
-        before = [p.clone() for p in self._critic_only] if factor != 1 else []
+        before = [p.clone() for p in self._critic_only] if self.critic_rate_factor != 1 else []
         for optimizer in self._optimizers:
             optimizer.step()
         if before:
-            torch._foreach_lerp_(self._critic_only, before, 1 - factor)
+            torch._foreach_lerp_(self._critic_only, before, 1 - self.critic_rate_factor)
 
     def _minibatches(self) -> Iterator[Tensor]:
         """Yield flat indices: shuffled steps, or whole columns for recurrent models."""

@@ -32,8 +32,6 @@ class Settings:
     """Where advantages come from."""
     use_critic: bool = True
     """False never runs or trains the critic. For the monte_carlo and group estimators."""
-    critic_rate_factor: float = 1.0
-    """The critic learns at this multiple of the learning rate."""
     normalize_returns: bool = False
     """Train the critic on returns standardised by their running mean and deviation."""
     group_size: int = 8
@@ -73,10 +71,6 @@ def resolve(settings: Settings) -> Settings:
         f"Need 0 < c_bar <= rho_bar, got c_bar={settings.c_bar} and rho_bar={settings.rho_bar}.",
     )
     require(settings.weight_cap >= 1, f"weight_cap must be at least 1, got {settings.weight_cap}.")
-    require(
-        0 < settings.critic_rate_factor < math.inf,
-        f"critic_rate_factor must be finite and above 0, got {settings.critic_rate_factor}.",
-    )
     require(settings.group_size >= 2, f"group_size must be at least 2, got {settings.group_size}.")
     require(
         0 <= settings.diversity_power < math.inf,

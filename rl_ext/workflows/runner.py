@@ -15,6 +15,7 @@ from torch import distributed
 from torch.utils.tensorboard import SummaryWriter
 
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
+from rl_ext.configs.learning import PPOCfg
 from rl_ext.configs.recipe import Recipe
 from rl_ext.envs.gym_env import GymEnv
 from rl_ext.envs.robot_env import RobotEnv
@@ -24,6 +25,7 @@ from rl_ext.workflows.collection import Collector, OverlappedCollector
 from rl_ext.workflows.graphed_update import capture_gradients
 
 _BRAKE_STEP, _HARDEST_BRAKE = 1.03, 0.02
+_BOOST_ITERATIONS = 130  # A fast critic speeds up the start, and after that costs accuracy.
 _NORMALIZER_ROWS = 1024  # Observations that an update's normalisers need. More cost time and tell them nothing new.
 
 
@@ -142,6 +144,9 @@ class Runner(OnPolicyRunner):
 
     def _follow_schedule(self) -> None:
         self.alg.progress = self.progress
+        if isinstance(settings := getattr(self.recipe, "algorithm", None), PPOCfg):
+            left = max(0, 1 - self.spent.iterations / _BOOST_ITERATIONS)
+            self.alg.learner.critic_rate_factor = settings.critic_boost**left
         if getattr(self.alg, "schedule", "fixed") == "fixed":
             floor = self.recipe.final_rate
             share = min(1, floor + (1 - floor) * 2 * (1 - self.progress))

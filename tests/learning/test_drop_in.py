@@ -170,7 +170,9 @@ def test_a_registered_optimizer_is_used_and_its_rate_can_be_set(monkeypatch):
 
 @pytest.mark.parametrize("feature", ["mlp", "cnn"])
 def test_the_critics_rate_factor_equals_a_parameter_group_at_that_rate(feature):
-    ours = trained(feature, 2, schedule="fixed", critic_rate_factor=3.0)
+    ours = trained(feature, 0, schedule="fixed")
+    ours.alg.learner.critic_rate_factor = 3.0
+    ours.learn(2)
     oracle = trained(feature, 0, schedule="fixed")
     shared = list(oracle.alg.actor.parameters())
     own = [p for p in oracle.alg.critic.parameters() if p not in set(shared)]
@@ -195,7 +197,6 @@ def test_entropy_coef_can_change_between_updates():
         ({"c_bar": 2.0}, "c_bar <= rho_bar"),
         ({"replay_rollouts": 0}, "replay_rollouts must"),
         ({"weight_cap": 0.5}, "weight_cap must"),
-        ({"critic_rate_factor": 0.0}, "critic_rate_factor must"),
         ({"estimator": "gae"}, "vtrace, monte_carlo, group"),
         ({"estimator": "monte_carlo", "replay_rollouts": 2}, "cannot correct for stale data"),
         ({"use_critic": False}, "needs a critic"),

@@ -59,6 +59,7 @@ def test_gym_takes_an_estimator_without_replay_from_one_flag(rl_ext, tmp_path, c
 def test_a_trained_or_lagging_tracker_learns_at_a_lower_rate(tmp_path, flag):
     new, other = (parse_train(["g1-track", "--device=cpu", f"--out={tmp_path}", *flags])[1] for flags in ([], [flag]))
     assert other.algorithm.learning_rate == new.algorithm.learning_rate / 2
+    assert other.algorithm.critic_boost == 1 < new.algorithm.critic_boost
     assert (other.max_kl, other.num_envs, other.steps_per_env) == (new.max_kl / 2, 256, 16)
 
 
@@ -119,6 +120,16 @@ def test_the_learning_rate_is_held_back_while_the_kl_is_above_its_limit(tmp_path
     updates = session.make_runner(recipe, log=False).iterations()
     rates = [next(updates)["Optimizer/learning_rate"] for _ in range(3)]
     assert rates[0] == 0.01 and rates[2] == pytest.approx(0.01 * share)
+
+
+def test_the_critics_boost_fades_with_the_iterations_that_the_run_has_spent(tmp_path):
+    session, recipe = parse_train(["g1-track", *SMALL, "--algorithm.critic-boost=9", f"--out={tmp_path}"])
+    runner = session.make_runner(recipe, log=False)
+    updates = runner.iterations()
+    for spent, factor in ((0, 9), (65, 3), (130, 1), (500, 1)):
+        runner.spent.iterations = spent
+        next(updates)
+        assert runner.alg.learner.critic_rate_factor == pytest.approx(factor)
 
 
 def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
