@@ -174,9 +174,9 @@ def test_the_critics_rate_factor_equals_a_parameter_group_at_that_rate(feature):
     ours.alg.learner.critic_rate_factor = 3.0
     ours.learn(2)
     oracle = trained(feature, 0, schedule="fixed")
-    shared = list(oracle.alg.actor.parameters())
-    own = [p for p in oracle.alg.critic.parameters() if p not in set(shared)]
-    oracle.alg.optimizer.param_groups[0]["params"] = shared
+    actors, group = set(oracle.alg.actor.parameters()), oracle.alg.optimizer.param_groups[0]
+    own = [p for p in group["params"] if p not in actors]
+    group["params"] = [p for p in group["params"] if p in actors]  # rsl_rl 5.4 lists a shared encoder twice.
     oracle.alg.optimizer.add_param_group({"params": own, "lr": 3 * oracle.alg.learning_rate})
     oracle.learn(2)
     torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
