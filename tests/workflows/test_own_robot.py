@@ -26,10 +26,11 @@ def edit(path, old, new):
 @pytest.mark.slow
 def test_a_quadruped_learns_to_follow_commands(rl_ext, config, tmp_path):
     run = tmp_path / "run"
-    rl_ext("train", "g1-velocity", "--robot", config, "--iterations=150", "--threads=1", "--device=cpu", "--out", run)
+    # The gait appears near iteration 150, sooner or later with the CPU's rounding.
+    rl_ext("train", "g1-velocity", "--robot", config, "--iterations=250", "--threads=1", "--device=cpu", "--out", run)
     shutil.rmtree(config.parent)
     scores = json.loads(rl_ext("eval", run, "--json"))
-    assert scores["success"] > 0.8 and scores["speed_error"] < 0.25  # Standing still misses by 0.47 m/s.
+    assert scores["success"] > 0.8 and scores["speed_error"] < 0.15  # Standing still misses by 0.47 m/s.
 
 
 def test_meshes_and_included_files_travel_with_the_run(rl_ext, config, tmp_path):
