@@ -29,6 +29,7 @@ class LatentPPOCfg(PPOCfg):
 
 
 _LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8)
+_TOKEN_PPO = replace(_LATENT_PPO, prior_kl_coef=0.1)  # With no KL, short runs end slower than their commands.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +75,7 @@ class SteerRecipe(LatentSteerRecipe):
     """Environments in each process."""
     steps_per_env: int = 8
     """Steps that each environment takes between two updates."""
-    algorithm: LatentPPOCfg = replace(_LATENT_PPO, num_mini_batches=16, critic_warmup=30)
+    algorithm: LatentPPOCfg = replace(_TOKEN_PPO, num_mini_batches=16, critic_warmup=30)
     nucleus: Literal["policy", "prior"] = "policy"
     """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
     prior: PriorCfg = PriorCfg()
@@ -82,7 +83,7 @@ class SteerRecipe(LatentSteerRecipe):
 
     def defaults(self, given: Self, gpu: bool, seconds_of_motion: float) -> Self:
         recipe = super().defaults(given, gpu, seconds_of_motion)
-        return replace(recipe, steps_per_env=16, algorithm=_LATENT_PPO) if gpu else recipe
+        return replace(recipe, steps_per_env=16, algorithm=_TOKEN_PPO) if gpu else recipe
 
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, PriorRecipe | SteerRecipe)
