@@ -15,9 +15,9 @@ from tyro.conf import Positional
 
 import rl_ext.tasks.robots
 from rl_ext.motion.sources import load_clips
+from rl_ext.policy.trials import Reference
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import CONTROL_DT
-from rl_ext.workflows.trials import Reference
 
 NETWORKS = " ".join(f"--{model}.hidden-dims 512 256 128 --{model}.activation elu" for model in ("actor", "critic"))
 LIKE_MJLAB = f"--env.sim.substeps 4 --env.sim.solver newton {NETWORKS}"

@@ -22,7 +22,7 @@ import tyro
 from matplotlib.figure import Figure
 from tyro.conf import Positional
 
-from rl_ext.workflows.commands import parse_train
+from rl_ext.cli.commands import parse_train
 
 POINTS = 40  # Of each curve. A final score is the mean of the last two.
 SAVING = 1.5

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from rl_ext.workflows.checkpoint import write_checkpoint
-from rl_ext.workflows.run_folder import open_run
+from rl_ext.runs.checkpoint import write_checkpoint
+from rl_ext.runs.run_folder import open_run
 
 KEPT = {"format", "recipe", "config", "robot", "iter", "spent", "actor_state_dict", "critic_state_dict", "rl_ext"}
 

@@ -24,11 +24,11 @@ import torch
 import tyro
 
 from rl_ext.cli import main as rl_ext
+from rl_ext.cli.commands import parse_train
 from rl_ext.motion.sources import load_clips
+from rl_ext.runs.run_folder import open_run
 from rl_ext.sim.native import NativeSim
 from rl_ext.tasks.robots import load_robot
-from rl_ext.workflows.commands import parse_train
-from rl_ext.workflows.run_folder import open_run
 
 SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGINT
 POISONED_SHARE = 0.01
@@ -37,7 +37,7 @@ POISONED_SHARE = 0.01
 def kills(count: int = 30, seed: int = 0) -> None:
     """Send the three signals in turn. Every other one comes while a checkpoint is being written."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rl_ext.workflows.commands", "rl_ext.workflows.train", "torch._dynamo"])
+    context.set_forkserver_preload(["rl_ext.cli.commands", "rl_ext.training.train", "torch._dynamo"])
     rng, tally = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
         clip, run = Path(scratch, "clip.npz"), Path(scratch, "run")

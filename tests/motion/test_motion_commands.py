@@ -10,9 +10,9 @@ import pytest
 import tyro
 from motion_writers import WRITERS, assert_same_poses, motion, read
 
+from rl_ext.cli.motion import convert, fetch, info
 from rl_ext.errors import UsageError
 from rl_ext.motion import public
-from rl_ext.workflows.motion import convert, fetch, info
 
 
 def run(command, *args):

@@ -13,12 +13,12 @@ import psutil
 import pytest
 from PIL import Image
 
-from rl_ext.workflows.controller import Controller
-from rl_ext.workflows.run_folder import RunFolder, open_run
-from rl_ext.workflows.viewer.checkpoints import CheckpointChoice
-from rl_ext.workflows.viewer.playback import CommandPlayback, TrackerPlayback
-from rl_ext.workflows.viewer.player import Player
-from rl_ext.workflows.viewer.web import serve
+from rl_ext.policy.controller import Controller
+from rl_ext.runs.run_folder import RunFolder, open_run
+from rl_ext.viewer.checkpoints import CheckpointChoice
+from rl_ext.viewer.playback import CommandPlayback, TrackerPlayback
+from rl_ext.viewer.player import Player
+from rl_ext.viewer.web import serve
 
 pytestmark = pytest.mark.slow
 PATIENCE = 120  # s, before a wait counts as a hang.

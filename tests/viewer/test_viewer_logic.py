@@ -11,16 +11,16 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.sources import load_clips
-from rl_ext.workflows.checkpoint import write_checkpoint
-from rl_ext.workflows.controller import Controller, Rollout
-from rl_ext.workflows.run_folder import RunFolder, open_run
-from rl_ext.workflows.trials import Reference, on_the_floor
-from rl_ext.workflows.viewer import native
-from rl_ext.workflows.viewer.checkpoints import CheckpointChoice
-from rl_ext.workflows.viewer.gym_playback import GymPlayback
-from rl_ext.workflows.viewer.playback import ClipPlayback, CommandPlayback, TrackerPlayback, tracking_errors
-from rl_ext.workflows.viewer.player import Player
-from rl_ext.workflows.viewer.stage import Follower
+from rl_ext.policy.controller import Controller, Rollout
+from rl_ext.policy.trials import Reference, on_the_floor
+from rl_ext.runs.checkpoint import write_checkpoint
+from rl_ext.runs.run_folder import RunFolder, open_run
+from rl_ext.viewer import native
+from rl_ext.viewer.checkpoints import CheckpointChoice
+from rl_ext.viewer.gym_playback import GymPlayback
+from rl_ext.viewer.playback import ClipPlayback, CommandPlayback, TrackerPlayback, tracking_errors
+from rl_ext.viewer.player import Player
+from rl_ext.viewer.stage import Follower
 
 
 @pytest.fixture(scope="module")

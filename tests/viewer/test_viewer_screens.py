@@ -163,7 +163,7 @@ def test_a_video_with_no_gl_driver_names_the_fix(tiny_run, tmp_path):
 WINDOW = """
 import sys
 from rl_ext.cli import main
-from rl_ext.workflows.viewer.playback import TrackerPlayback
+from rl_ext.viewer.playback import TrackerPlayback
 
 def step(self, real=TrackerPlayback.step):
     real(self)

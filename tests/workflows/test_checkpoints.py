@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rl_ext.errors import UsageError
-from rl_ext.workflows.run_folder import RunFolder, open_run
+from rl_ext.runs.run_folder import RunFolder, open_run
 
 
 @pytest.fixture

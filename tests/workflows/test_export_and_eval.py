@@ -8,8 +8,8 @@ import onnxruntime
 import pytest
 
 from rl_ext.configs import RECIPES
+from rl_ext.deploy import export
 from rl_ext.motion.sources import load_clips
-from rl_ext.workflows import export
 
 LATENT_RECIPES = ["g1-tokens", "g1-prior", "g1-steer", "g1-vae", "g1-vae-steer"]
 TINY = ["--iterations=1", "--num-envs=4", "--threads=1", "--device=cpu"]

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rl_ext.cli.commands import parse_train
 from rl_ext.configs import RECIPES
 from rl_ext.configs.recipe import RobotRecipe
 from rl_ext.cuda_graph import Graphed
-from rl_ext.workflows.commands import parse_train
-from rl_ext.workflows.run_folder import open_run
+from rl_ext.runs.run_folder import open_run
 
 HAS_GPU = torch.cuda.is_available()
 ROBOT_RECIPES = [name for name, recipe in RECIPES.items() if issubclass(recipe, RobotRecipe)]

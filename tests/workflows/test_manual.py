@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_ext.workflows.run_folder import open_run
+from rl_ext.runs.run_folder import open_run
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

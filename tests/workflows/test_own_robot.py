@@ -6,8 +6,8 @@ import gymnasium
 import pytest
 
 from rl_ext.errors import UsageError
+from rl_ext.runs.run_folder import open_run
 from rl_ext.tasks.robots import load_robot
-from rl_ext.workflows.run_folder import open_run
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TINY = ["--iterations=1", "--num-envs=4", "--threads=1", "--device=cpu"]

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from rl_ext.configs import RECIPES
-from rl_ext.workflows.controller import Controller
-from rl_ext.workflows.run_folder import open_run
+from rl_ext.policy.controller import Controller
+from rl_ext.runs.run_folder import open_run
 
 STORED = sorted(path.parent for path in (Path(__file__).parents[1] / "stored").glob("*/*/run.json"))
 

@@ -9,9 +9,9 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from rl_ext.cli.commands import parse_train
 from rl_ext.motion.sources import load_clips
-from rl_ext.workflows.commands import parse_train
-from rl_ext.workflows.run_folder import RunFolder, open_run
+from rl_ext.runs.run_folder import RunFolder, open_run
 
 SMALL = ["--num-envs=8", "--steps-per-env=4", "--threads=1", "--device=cpu"]
 

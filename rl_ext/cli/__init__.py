@@ -1,0 +1,61 @@
+"""The `rl-ext` command. Each subcommand is imported when it is chosen, so that help comes at once."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pkgutil import resolve_name
+
+from rl_ext.console import notify
+from rl_ext.errors import UsageError
+
+_COMMANDS = {
+    "list": ("cli.commands:list_recipes", "show the recipes and the pretrained policies"),
+    "train": ("cli.commands:train", "train a recipe"),
+    "chain": ("cli.chain:chain", "train every stage from clips to a steerable policy"),
+    "eval": ("policy.evaluate:evaluate", "score a policy"),
+    "play": ("cli.play:play", "watch a policy in a browser, a window or a video"),
+    "export": ("deploy.export:export", "write a policy as ONNX"),
+    "motion": ("", "inspect, convert, watch or download clips"),
+    "bench": ("cli.bench:bench", "measure this machine's speed"),
+}
+_MOTION_COMMANDS = {
+    "info": ("cli.motion:info", "show each clip's layout, rate, length and problems"),
+    "convert": ("cli.motion:convert", "write a clip in our own layout"),
+    "play": ("cli.play:play_motion", "watch clips"),
+    "fetch": ("cli.motion:fetch", "download public clips"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch("rl-ext", _COMMANDS, list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except ModuleNotFoundError as error:
+        notify(f'error: {error}. The commands need the simulator: run `pip install ".[sim]"` in the checkout.')
+        sys.exit(1)
+    except (UsageError, OSError) as error:
+        notify(f"error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(program: str, commands: Mapping[str, tuple[str, str]], args: list[str]) -> None:
+    if not args or args[0] in ("-h", "--help"):
+        print(f"usage: {program} COMMAND [--help]\n")
+        print("\n".join(f"  {name:8} {summary}" for name, (_, summary) in commands.items()))
+        return
+    name, *rest = args
+    if name not in commands:
+        raise UsageError(f"{program} has no command {name!r}. Choose from: {', '.join(commands)}.")
+    if name == "motion":
+        _dispatch(f"{program} motion", _MOTION_COMMANDS, rest)
+        return
+    command = resolve_name(f"rl_ext.{commands[name][0]}")
+    if name == "train":  # Its flags depend on the recipe.
+        command(rest)
+    else:
+        import tyro
+
+        tyro.cli(command, args=rest, prog=f"{program} {name}", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,1 @@
+"""A trained controller and its scores."""

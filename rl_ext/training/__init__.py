@@ -1,0 +1,1 @@
+"""Learning: one run, from its inputs to its last checkpoint."""
