@@ -22,7 +22,8 @@ class Poses(NamedTuple):
 
 
 def forward_kinematics(robot: Robot, qpos: np.ndarray, bodies: Sequence[int] | None = None) -> Poses:
-    """Place the robot at each of `qpos` [T, nq]. `bodies` defaults to all but the world."""
+    """Place the robot at each of `qpos` [T, nq], or of poses [T, 7 + J]. `bodies` defaults to all but the world."""
+    qpos = qpos if qpos.shape[1] == robot.nq else robot.qpos_of(qpos)
     model, data = robot.model, mujoco.MjData(robot.model)
     ids = list(range(1, model.nbody) if bodies is None else bodies)
     poses = Poses(*(np.empty((len(qpos), *s), np.float32) for s in ((len(ids), 3), (len(ids), 4), (len(robot.feet),))))

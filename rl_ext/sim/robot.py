@@ -12,7 +12,7 @@ import numpy as np
 
 from rl_ext.errors import UsageError, require
 from rl_ext.schema import parse_config
-from rl_ext.sim.robot_cfg import RobotCfg
+from rl_ext.sim.robot_cfg import RobotCfg, migrate_format_1
 
 CONTROL_DT = 0.02
 """Seconds between two actions."""
@@ -53,6 +53,13 @@ class Robot:
         self.tracked_bodies = list(dict.fromkeys([*self.end_bodies, 1, *self.body_ids(cfg.limbs)]))
         self.model = self.spec().compile()
         self.soles = sole_geoms(self.model, self.feet)
+        self.nq = self.model.nq
+        self.nv = self.model.nv
+        self.joint_qpos = self.model.jnt_qposadr[1:].astype(int)
+        self.joint_dofs = self.model.jnt_dofadr[1:].astype(int)
+        self._standing_qpos = self.standing
+        self.foot_points = np.array(cfg.foot_points) if cfg.foot_points else self._sole_middles()
+        self.notices: list[str] = []
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
@@ -79,7 +86,39 @@ class Robot:
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
         """Invert `pack`."""
-        return cls(parse_config(RobotCfg, packed["cfg"], "The stored robot"), packed["xml"], packed["assets"])
+        cfg = parse_config(RobotCfg, migrate_format_1(packed["cfg"]), "The stored robot")
+        return cls(cfg, packed["xml"], packed["assets"])
+
+    def qpos_of(self, poses: np.ndarray) -> np.ndarray:
+        """Return [..., nq] for poses [..., 7 + J]. Passive joints are as when standing."""
+        qpos = np.broadcast_to(self._standing_qpos, (*poses.shape[:-1], self.nq)).astype(poses.dtype)
+        qpos[..., np.r_[:7, self.joint_qpos]] = poses
+        return qpos
+
+    def pose_of(self, qpos: np.ndarray) -> np.ndarray:
+        """Return the poses [..., 7 + J] within `qpos` [..., nq]."""
+        return qpos[..., np.r_[:7, self.joint_qpos]]
+
+    def qvel_of(self, velocities: np.ndarray) -> np.ndarray:
+        """Return [..., nv] for velocities [..., 6 + J]. Passive joints are at rest."""
+        qvel = np.zeros((*velocities.shape[:-1], self.nv), velocities.dtype)
+        qvel[..., np.r_[:6, self.joint_dofs]] = velocities
+        return qvel
+
+    def friction_slots(self, model: mujoco.MjModel) -> dict[str, list[int]]:
+        """Return the rows of `model`'s fields that set the friction between soles and ground."""
+        return {"geom_friction": sole_geoms(model, self.feet), "pair_friction": []}
+
+    def _sole_middles(self) -> np.ndarray:
+        data = mujoco.MjData(self.model)
+        data.qpos = self._standing_qpos
+        mujoco.mj_kinematics(self.model, data)
+        middles = []
+        for foot in self.feet:
+            geoms = [geom for geom in self.soles if self.model.geom_bodyid[geom] == foot]
+            lowest = min(geoms, key=lambda geom: data.geom_xpos[geom, 2])
+            middles.append(self.model.geom_pos[lowest])
+        return np.array(middles)
 
     def body_ids(self, names: Sequence[str]) -> list[int]:
         for name in names:

@@ -1,6 +1,7 @@
 """What tasks need to know about a robot beyond its MJCF."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from rl_ext.errors import require
 from rl_ext.schema import Checked
@@ -50,7 +51,20 @@ class RobotCfg(Checked):
     """When each foot lifts, as a share of the stride."""
     arm_swing: dict[str, float] = field(default_factory=dict)
     """Joint offsets when the stride begins, rad per m/s of forward command. They reverse half a stride later."""
+    foot_points: tuple[tuple[float, float, float], ...] | None = None
+    """Where each foot's height and slip are measured, in its body's frame, m. None is the middle of the sole."""
+    substeps: int | None = None
+    """Time steps per action that this robot needs. None leaves them to the recipe."""
 
     def __post_init__(self) -> None:
         require(self.standing_height > 0 and self.gait_period > 0, "standing_height and gait_period must be > 0")
         require(len(self.feet) == len(self.foot_phases) > 0, "give at least one foot, and one of foot_phases for each")
+        require(
+            self.foot_points is None or len(self.foot_points) == len(self.feet), "give one foot point for each foot"
+        )
+        require(self.substeps is None or 1 <= self.substeps <= 200, "substeps must be from 1 to 200")
+
+
+def migrate_format_1(cfg: dict[str, Any]) -> dict[str, Any]:
+    """Return the config of a robot that a format 1 run stored, with every later field at its meaning of then."""
+    return {"foot_points": [[0.0, 0.0, 0.0] for _ in cfg["feet"]], "substeps": None} | cfg
