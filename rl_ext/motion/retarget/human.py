@@ -1,0 +1,133 @@
+"""From a skeleton in any units and axes to a performance on the floor."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from rl_ext.errors import require
+from rl_ext.motion.retarget import anatomy, ground, roles
+from rl_ext.motion.retarget.geometry import ADULT_LEG, ANKLE, HIP, SHOULDER, WRIST, bone, dot, leg_length, unit
+from rl_ext.motion.retarget.options import Axis, HumanOptions
+from rl_ext.motion.retarget.performance import Performance
+from rl_ext.motion.retarget.roles import Side
+from rl_ext.motion.retarget.skeleton import Skeleton
+
+_UNITS = {"m": 1.0, "dm": 0.1, "CMU's unit": 0.056444, "inches": 0.0254, "cm": 0.01, "mm": 0.001}
+# As shares of the leg.
+_ANKLE_HEIGHT = 0.085
+_HEEL = -0.05
+_BALL = 0.16
+_PALM = 0.10
+
+
+def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, list[str]]:
+    """Return the performance, and what was told from the data or assumed."""
+    notes = list(skeleton.notes)
+    sides = roles.find_roles(skeleton, options.named_joints)
+    skeleton = _without_calibration_pose(skeleton, sides, notes)
+    if _is_mirrored(skeleton, sides):
+        sides.reverse()
+        notes.append("its left limbs are on its right, so the sides are taken from its shape and not its names")
+    points = _landmarks(skeleton, sides)
+    leg = leg_length(points)
+    metres = options.unit or ADULT_LEG / leg
+    require(0.2 < leg * metres < 2, f"With --unit {metres:g} its legs are {leg * metres:.3g} m long. Leave it out.")
+    up = options.up or _up_axis(points / leg, skeleton.usual_up)
+    turn = _to_z_up(up)
+    skeleton = replace(skeleton, positions=metres * skeleton.positions @ turn.T, rotations=turn @ skeleton.rotations)
+    performance = ground.with_true_travel(_reduce(skeleton, sides), skeleton.borrowed, notes)
+    performance, floor = ground.grounded(performance, None if options.floor is None else options.floor * metres, notes)
+    told = f"{up} up; {_unit_name(metres, options)}, legs of {leg:.3g}; floor at {floor / metres:.3g}"
+    return performance, [roles.describe(skeleton, sides), told, *notes]
+
+
+def _landmarks(skeleton: Skeleton, sides: list[Side]) -> np.ndarray:
+    """Return all but the palms, [T, 2, 6, 3]."""
+    return skeleton.positions[:, np.array([side[:6] for side in sides])]
+
+
+def _unit_name(metres: float, options: HumanOptions) -> str:
+    if options.unit:
+        return f"units of {metres:g} m"
+    name = min(_UNITS, key=lambda name: abs(np.log(_UNITS[name] / metres)))
+    return f"in {name}" if 0.75 < _UNITS[name] / metres < 1.3 else f"units of about {metres:.2g} m"
+
+
+def _without_calibration_pose(skeleton: Skeleton, sides: list[Side], notes: list[str]) -> Skeleton:
+    """Replace a T-pose that an exporter put first by the first real frame, which keeps the frames' numbers."""
+    points = _landmarks(skeleton, sides)[:8]
+    steps = np.linalg.norm(np.diff(points, axis=0), axis=-1).mean((1, 2)) / leg_length(points)
+    cuts = [frame + 1 for frame in range(min(3, len(steps) - 1)) if steps[frame] > 0.06 + 3 * steps[frame + 1]]
+    if not cuts:
+        return skeleton
+    notes.append(f"it starts with a calibration pose, which is replaced by frame {cuts[-1]}")
+    frames = np.maximum(np.arange(len(skeleton.positions)), cuts[-1])
+    return replace(skeleton, positions=skeleton.positions[frames], rotations=skeleton.rotations[frames])
+
+
+def _is_mirrored(skeleton: Skeleton, sides: list[Side]) -> bool:
+    """Knees bend about an axis that points left, and so do toes from the shin. A left-handed export reverses both."""
+    points = _landmarks(skeleton, sides)
+    left = unit(points[:, :1, HIP] - points[:, 1:, HIP])
+    shins = bone(points, HIP + 1)
+    toes = skeleton.positions[:, [side.ankle if side.toe is None else side.toe for side in sides]]
+    axes = np.cross(bone(points, HIP), shins) + np.cross(unit(toes - points[:, :, ANKLE]), shins)
+    return bool(dot(axes, left).mean() < -0.2)
+
+
+def _to_z_up(up: Axis) -> np.ndarray:
+    """Return the rotation that takes `up` to z. With y up, a body that faces z comes to face x."""
+    turn = np.roll(np.eye(3), 2 - "xyz".index(up[-1]), axis=0)
+    return turn * [[1], [-1], [-1]] if up.startswith("-") else turn
+
+
+def _up_axis(points: np.ndarray, usual: Axis) -> Axis:
+    """Weigh the signs of each axis being up. A body that lies down shows only the floor's. Lengths are in legs."""
+
+    def evidence(axis: Axis) -> float:
+        heights = points @ _to_z_up(axis)[2]
+        upright = np.clip((heights[:, :, SHOULDER] - heights[:, :, ANKLE]).mean(1), -0.5, 0.8).mean()
+        low, floor, high = np.percentile(heights.min((1, 2)), [5, 30, 60])
+        unsteady = min(high - low, 0.4)
+        off_zero = np.clip(abs(floor) - 0.15, 0, 0.4)
+        custom = 0.4 if axis == usual else 0.2 if axis in ("y", "z") else -0.1
+        return upright - 3 * unsteady - 1.5 * off_zero + custom
+
+    return max(get_args(Axis), key=evidence)
+
+
+def _reduce(skeleton: Skeleton, sides: list[Side]) -> Performance:
+    points = _landmarks(skeleton, sides)
+    leg = leg_length(points)
+    left = unit(points[:, 0, HIP] - points[:, 1, HIP])
+    rest_forward = anatomy.forward_at_rest(skeleton, sides)
+    hinges, feet, hands = [], [], []
+    for side in sides:
+        knee = anatomy.hinge_axis(skeleton, side.hip, side.knee, side.ankle)
+        elbow = anatomy.hinge_axis(skeleton, side.shoulder, side.elbow, side.wrist)
+        hinges.append(np.stack([knee, elbow], axis=1))
+        feet.append(anatomy.foot_frame(skeleton, side, left, leg))
+        hands.append(anatomy.hand_axes(skeleton, side, elbow, rest_forward))
+    foot_frames = np.stack(feet, axis=1)
+    hand_axes = np.stack(hands, axis=1)
+    palms = points[:, :, WRIST] + _PALM * leg * hand_axes[:, :, 0]
+    sole_b = leg * np.array([[_HEEL, 0, -_ANKLE_HEIGHT], [_BALL, 0, -_ANKLE_HEIGHT]])
+    return Performance(
+        fps=skeleton.fps,
+        points=np.concatenate([points, palms[:, :, None]], axis=2),
+        hinges=np.stack(hinges, axis=1),
+        feet=foot_frames,
+        hands=hand_axes,
+        soles=points[:, :, ANKLE, None] + sole_b @ foot_frames.swapaxes(-1, -2),
+        joints=skeleton.positions,
+        bones=_body_bones(skeleton, sides),
+    )
+
+
+def _body_bones(skeleton: Skeleton, sides: list[Side]) -> np.ndarray:
+    """Leave out the bones above the pelvis, such as one from an extra root on the floor."""
+    above_right = skeleton.ancestors(sides[1].hip)
+    pelvis = next((joint for joint in skeleton.ancestors(sides[0].hip) if joint in above_right), 0)
+    outside = {-1, *skeleton.ancestors(pelvis)}
+    return np.array([[parent, joint] for joint, parent in enumerate(skeleton.parents) if parent not in outside])

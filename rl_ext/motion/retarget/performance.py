@@ -1,0 +1,61 @@
+"""What any humanoid can imitate of a motion."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from rl_ext.motion.retarget.geometry import ELBOW, HIP, KNEE, PALM, SHOULDER, WRIST, interpolate
+
+# How far each landmark is above the floor when that part rests on it, m.
+_FLESH = {HIP: 0.10, KNEE: 0.06, SHOULDER: 0.07, ELBOW: 0.045, WRIST: 0.035, PALM: 0.025}
+_PLACES = ("points", "soles", "joints")
+_DIRECTIONS = ("hinges", "feet", "hands")
+
+
+@dataclass(frozen=True, eq=False)
+class Performance:
+    """T frames of a body, in metres with z up. The second axis of an array is the side: left, then right."""
+
+    fps: float
+    points: np.ndarray
+    """[T, 2, 7, 3], the landmarks."""
+    hinges: np.ndarray
+    """[T, 2, 2, 3], the axes that knee and elbow bend about, shorter than 1 where they are in doubt."""
+    feet: np.ndarray
+    """[T, 2, 3, 3], whose columns are the sole's forward, left and up."""
+    hands: np.ndarray
+    """[T, 2, 2, 3], the directions of the fingers and of the thumb's edge."""
+    soles: np.ndarray
+    """[T, 2, 2, 3], the points under the heel and the ball of the foot."""
+    joints: np.ndarray
+    """[T, B, 3], all of the source's joints, to draw."""
+    bones: np.ndarray
+    """[bones, 2], indices into `joints`."""
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def clearance(self, landmark: int) -> np.ndarray:
+        """Return the height [T, 2] of the skin around a landmark."""
+        return self.points[:, :, landmark, 2] - _FLESH[landmark]
+
+    def lowest(self) -> np.ndarray:
+        """Return the height [T] of the body's lowest point."""
+        return np.min([self.soles[..., 2].min(2), *map(self.clearance, _FLESH)], axis=(0, 2))
+
+    def moved(self, shifts: np.ndarray) -> Self:
+        """Move each frame by its row of `shifts` [T, 3]."""
+        places = {name: getattr(self, name) for name in _PLACES}
+        return replace(self, **{name: (p.swapaxes(0, -2) + shifts).swapaxes(0, -2) for name, p in places.items()})
+
+    def resampled(self, count: int) -> Self:
+        """Return the same span of time in `count` frames."""
+        if count == len(self):
+            return self
+        frames = np.linspace(0, len(self) - 1, count)
+        arrays = {name: getattr(self, name) for name in (*_PLACES, *_DIRECTIONS)}
+        if frames[1] > 1.5:  # Noise between the kept frames would alias.
+            arrays = {name: gaussian_filter1d(a, frames[1] / 3, axis=0, mode="nearest") for name, a in arrays.items()}
+        return replace(self, fps=self.fps / frames[1], **{name: interpolate(a, frames) for name, a in arrays.items()})
