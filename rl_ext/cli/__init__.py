@@ -15,12 +15,13 @@ _COMMANDS = {
     "eval": ("policy.evaluate:evaluate", "score a policy"),
     "play": ("cli.play:play", "watch a policy in a browser, a window or a video"),
     "export": ("deploy.export:export", "write a policy as ONNX"),
-    "motion": ("", "inspect, convert, watch or download clips"),
+    "motion": ("", "inspect, convert, retarget, watch or download clips"),
     "bench": ("cli.bench:bench", "measure this machine's speed"),
 }
 _MOTION_COMMANDS = {
     "info": ("cli.motion:info", "show each clip's layout, rate, length and problems"),
     "convert": ("cli.motion:convert", "write a clip in our own layout"),
+    "retarget": ("cli.retarget:retarget", "turn human motion (BVH, SMPL) into a robot's clips"),
     "play": ("cli.play:play_motion", "watch clips"),
     "fetch": ("cli.motion:fetch", "download public clips"),
 }

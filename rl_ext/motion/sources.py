@@ -15,6 +15,8 @@ from rl_ext.motion.gaits import builtin_clips
 from rl_ext.motion.options import ReadOptions
 from rl_ext.motion.readers import sonic_folder
 from rl_ext.motion.readers.detect import Reading, read_path
+from rl_ext.motion.retarget.cache import read_humans
+from rl_ext.motion.retarget.files import has_human_suffix, is_human, is_source_name
 from rl_ext.motion.text import plain, some
 from rl_ext.sim.robot import Robot
 
@@ -37,11 +39,15 @@ def load_clips(
 ) -> list[Clip]:
     """Read each file, folder, glob or `builtin:NAME`, in the order given and then by path.
 
-    Clips keep their own rate and values, and get unique names. `notify` hears what was assumed, and of problems.
+    Clips keep their own rate and values, and get unique names. Human motion is retargeted to the robot.
+    `notify` hears what was assumed, and of problems.
     """
     readings = read_motions(motions, robot, options)
-    for notice in notices(readings):
+    said = notices(readings)
+    for notice in said[:_MOST_NOTICES]:
         notify(notice)
+    if len(said) > _MOST_NOTICES:
+        notify(f"There are {len(said) - _MOST_NOTICES} more such notices. `rl-ext motion info` lists them.")
     clips = [reading.clip for reading in readings]
     checked = zip(clips, find_problems(clips, robot, floor_stride=8), strict=True)
     faulty = [f"{clip.name}: {'; '.join(map(str, problems))}." for clip, problems in checked if problems]
@@ -56,30 +62,55 @@ def read_motions(
     motions: Sequence[str], robot: Robot, options: ReadOptions, errors: list[str] | None = None
 ) -> list[Reading]:
     """Read all that `motions` name. An unreadable file raises, unless there is a list `errors` to report it in."""
-    require(motions, "No motion was given. Name a file, a folder, a glob or builtin:gaits.")
-    found: dict[str, str | Path] = {}  # Each once, however often it is named.
-    for item in (item for motion in motions for item in _expand(motion)):
-        found.setdefault(os.path.realpath(item) if isinstance(item, Path) else item, item)
-    readings: list[Reading] = []
-    builtins: dict[str, Reading] = {}
-    for item in found.values():
+    items = find_motions(motions)
+    by_item: dict[str | Path, list[Reading]] = {}
+    humans: list[Path] = []
+
+    def fail(message: str) -> None:
+        if errors is None:
+            raise UsageError(message) from None
+        errors.append(message)
+
+    for item in items:
         if isinstance(item, str):
-            new = [clip for clip in builtin_clips(item.removeprefix(_BUILTIN), robot) if clip.name not in builtins]
-            builtins |= {clip.name: Reading(clip, _BUILTIN + clip.name, "builtin", []) for clip in new}
-            readings += [builtins[clip.name] for clip in new]
-            continue
-        try:
-            readings += read_path(item, robot, options)
-        except UsageError as error:
-            if errors is None:
-                raise
-            errors.append(str(error))
+            clips = builtin_clips(item.removeprefix(_BUILTIN), robot)
+            by_item[item] = [Reading(clip, _BUILTIN + clip.name, "builtin", []) for clip in clips]
+        elif has_human_suffix(item):
+            humans.append(item)
+        else:
+            try:
+                by_item[item] = read_path(item, robot, options)
+            except UsageError as error:
+                if is_human(item):
+                    humans.append(item)
+                else:
+                    fail(str(error))
+    for path, found in zip(humans, read_humans(humans, robot, options) if humans else [], strict=True):
+        if isinstance(found, str):
+            fail(found)
+        else:
+            by_item[path] = [found]
+    readings = _once_each([reading for item in items for reading in by_item.get(item, [])])
     layouts = sorted({reading.layout for reading in readings})
     require(
         errors or options.layout in (None, *layouts),
         f"No file fits --layout {options.layout}. They are: {', '.join(layouts)}. Leave the flag out.",
     )
     return _with_unique_names(readings)
+
+
+def find_motions(motions: Sequence[str]) -> list[str | Path]:
+    """Return the files and the `builtin:NAME`s that `motions` stand for, each once."""
+    require(motions, "No motion was given. Name a file, a folder, a glob or builtin:gaits.")
+    found: dict[str, str | Path] = {}
+    for item in (item for motion in motions for item in _expand(motion)):
+        found.setdefault(os.path.realpath(item) if isinstance(item, Path) else item, item)
+    return list(found.values())
+
+
+def _once_each(readings: list[Reading]) -> list[Reading]:
+    """Drop a built-in gait that was named both alone and among all."""
+    return list({r.origin if r.layout == "builtin" else id(r): r for r in readings}.values())
 
 
 def notices(readings: Sequence[Reading]) -> list[str]:
@@ -104,12 +135,12 @@ def _expand(motion: str) -> list[str | Path]:
         raise UsageError(plain(f"Cannot read {error.filename}: {error.strerror}.")) from None
     if matches != [text] and text.endswith("*"):  # A pattern such as "clips/*" also catches the licence.
         paths = [path for path in paths if _could_be_motion(path)]
-    require(paths, f"{plain(motion)} holds no motion files ({', '.join(_SUFFIXES)}).")
+    require(paths, f"{plain(motion)} holds no motion files ({', '.join(_SUFFIXES)}, .bvh).")
     return list(paths)
 
 
 def _could_be_motion(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES or path.is_dir()
+    return path.suffix.lower() in _SUFFIXES or is_source_name(path) or path.is_dir()
 
 
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
@@ -126,16 +157,21 @@ def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
 
 
 def _with_unique_names(readings: list[Reading]) -> list[Reading]:
-    """Tell namesakes apart by their folder, then by a number. Names are safe as file names."""
-    counts = Counter(reading.clip.name for reading in readings)
-    named: dict[str, Reading] = {}
+    folders = ["builtin" if r.layout == "builtin" else Path(r.origin).absolute().parent.name for r in readings]
+    names = unique_names([reading.clip.name for reading in readings], folders)
+    return [r._replace(clip=replace(r.clip, name=name)) for r, name in zip(readings, names, strict=True)]
+
+
+def unique_names(names: Sequence[str], folders: Sequence[str]) -> list[str]:
+    """Tell namesakes apart by their folder, then by a number. The results are safe as file names."""
+    counts = Counter(names)
+    taken: dict[str, str] = {}
     repeats: Counter[str] = Counter()
-    for reading in readings:
-        folder = "builtin" if reading.layout == "builtin" else Path(reading.origin).absolute().parent.name
-        base = reading.clip.name if counts[reading.clip.name] == 1 else f"{plain(folder)}_{reading.clip.name}"
+    for own, folder in zip(names, folders, strict=True):
+        base = own if counts[own] == 1 else f"{plain(folder)}_{own}"
         name = base = base.replace("/", "_").replace("\\", "_")
-        while name.casefold() in named:
+        while name.casefold() in taken:
             repeats[base] += 1
             name = f"{base}_{repeats[base] + 1}"
-        named[name.casefold()] = reading._replace(clip=replace(reading.clip, name=name))
-    return list(named.values())
+        taken[name.casefold()] = name
+    return list(taken.values())

@@ -132,7 +132,9 @@ def _local_poses(joints: list[_Joint], values: np.ndarray) -> tuple[np.ndarray, 
             elif channel.endswith("position"):
                 offsets[:, index, axis] = column  # It replaces the OFFSET.
             else:
-                require(np.allclose(column, 1, atol=0.01), f"Its joint {joint.name!r} is scaled. Apply the scale first.")
+                require(
+                    np.allclose(column, 1, atol=0.01), f"Its joint {joint.name!r} is scaled. Apply the scale first."
+                )
     return offsets, turns
 
 

@@ -27,7 +27,7 @@ class Fields:
     def frames(self, key: str) -> np.ndarray:
         """Return finite floats [T, ...], with the same T as the fields before."""
         values = self._content.get(key)
-        require(values is not None, f"It has no {key!r}, which its layout needs.")
+        require(values is not None, f"It has no {key!r}, which a human's motion in its layout needs.")
         values = np.asarray(values if isinstance(values, np.ndarray) else None)
         require(values.dtype.kind in "fiu" and values.ndim >= 2, f"Its {key!r} is not an array with a row a frame.")
         require(0 < values.size <= MAX_BYTES // 4, f"Its {key!r} is empty or too large: {values.shape}.")

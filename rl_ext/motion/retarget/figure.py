@@ -45,7 +45,9 @@ class Figure:
     """A humanoid's landmarks. Arms are optional."""
 
     def __init__(self, robot: Robot) -> None:
-        require(len(robot.feet) == 2, f"Only a humanoid can take human motion, and this robot has {len(robot.feet)} feet.")
+        require(
+            len(robot.feet) == 2, f"Only a humanoid can take human motion, and this robot has {len(robot.feet)} feet."
+        )
         self.robot = robot
         self.kinematics = Kinematics(robot, _GAP * robot.standing[2])
         self.studs = find_studs(robot)
@@ -62,6 +64,7 @@ class Figure:
         self._offsets = np.einsum("pij,pi->pj", self._standing.rotations[0, self.bodies], offsets_w)
         self.standing = self.probe(self._standing)[0]
         self.leg = leg_length(self.standing[:, POINTS])
+        self.to_adult = ADULT_LEG / self.leg
         self.supports = self._supports(feet)
         """Which studs belong to the parts that `Contacts.planted` lists, [7, S]."""
 
@@ -78,7 +81,7 @@ class Figure:
         """Return the robot's own motion `poses` [T, 7 + J] as a performance, at an adult's size."""
         posed = self.kinematics.pose(poses.astype(float))
         probes = self.probe(posed)
-        scale = ADULT_LEG / self.leg
+        scale = self.to_adult
         parents = self.robot.model.body_parentid
         return Performance(
             fps=fps,

@@ -24,6 +24,11 @@ _BVH = re.compile(r"\.bvh(\.xz|\.gz|\.bz2)?$", re.IGNORECASE)
 _SCENES = {".fbx": "FBX", ".glb": "glTF", ".gltf": "glTF", ".dae": "Collada", ".c3d": "C3D", ".amc": "AMC"}
 
 
+def is_source_name(path: Path) -> bool:
+    """Whether a file of this name counts inside a folder, besides those that robots' clips have too."""
+    return bool(_BVH.search(path.name)) or path.suffix.lower() in (".smpl", ".npy")
+
+
 def has_human_suffix(path: Path) -> bool:
     """Whether the name is of a kind that holds no robot's clip."""
     return bool(_BVH.search(path.name)) or path.suffix.lower() in (".smpl", *_SCENES)
@@ -77,7 +82,9 @@ def _unpacked(path: Path) -> bytes:
     except (lzma.LZMAError, zlib.error, EOFError, OSError) as error:
         raise UsageError(f"The file is cut short or damaged ({error}). Copy it again.") from None
     require(data, "The file is empty.")
-    require(len(data) <= MAX_BYTES, f"It holds more than the limit of {MAX_BYTES >> 20} MiB. Split it into shorter clips.")
+    require(
+        len(data) <= MAX_BYTES, f"It holds more than the limit of {MAX_BYTES >> 20} MiB. Split it into shorter clips."
+    )
     require(
         not data.startswith(b"version https://git-lfs"),
         "It is a Git LFS pointer, not the motion itself. Run `git lfs pull` in its repository.",

@@ -80,7 +80,7 @@ class _Builder:
         direction: bool = True,
         joints: np.ndarray | None = None,
     ) -> None:
-        """Aim the sum of `probes`, which maps (side, probe) to a factor, at `goal` [T, 3], perhaps by `joints` alone."""
+        """Aim the sum of `probes`, which maps (side, probe) to a factor, at `goal` [T, 3]. `joints` alone serve it."""
         factors = np.zeros((2, PROBES))
         for probe, factor in probes.items():
             factors[probe] = factor
@@ -147,7 +147,7 @@ def _aim_body(builder: _Builder, figure: Figure, performance: Performance) -> No
 
 
 def _aim_feet(builder: _Builder, figure: Figure, performance: Performance, planted: np.ndarray) -> None:
-    """A planted foot that is nearly flat is made flat. One on its toes keeps its pitch, and is level from side to side."""
+    """A planted foot that is nearly flat is made flat. One on its toes keeps its pitch, but not its roll."""
     for side, leg in enumerate(figure.legs):
         forward, left, up = performance.feet[:, side].transpose(2, 0, 1)
         tilt = np.arccos(up[:, 2].clip(-1, 1))
@@ -169,7 +169,9 @@ def _aim_feet(builder: _Builder, figure: Figure, performance: Performance, plant
 def _aim_hands(builder: _Builder, figure: Figure, performance: Performance, scale: float) -> None:
     for side, arm in enumerate(figure.arms):
         for probe in range(2 if len(arm.end_joints) else 0):  # A wrist at its limit must not drag the arm along.
-            builder.add({(side, HANDS.start + probe): 1}, performance.hands[:, side, probe], _HAND, joints=arm.end_joints)
+            builder.add(
+                {(side, HANDS.start + probe): 1}, performance.hands[:, side, probe], _HAND, joints=arm.end_joints
+            )
     apart = performance.points[:, 0, PALM] - performance.points[:, 1, PALM]
     meeting = ramp(np.linalg.norm(apart, axis=1, keepdims=True), 0.35, 0.12)
     arms = np.concatenate([arm.joints for arm in figure.arms])

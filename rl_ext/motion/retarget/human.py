@@ -1,7 +1,7 @@
 """From a skeleton in any units and axes to a performance on the floor."""
 
 from dataclasses import replace
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rl_ext.motion.retarget.performance import Performance
 from rl_ext.motion.retarget.roles import Side
 from rl_ext.motion.retarget.skeleton import Skeleton
 
-_UNITS = {"m": 1.0, "dm": 0.1, "CMU's unit": 0.056444, "inches": 0.0254, "cm": 0.01, "mm": 0.001}
+_UNITS = {"m": 1.0, "dm": 0.1, "0.0564 m (CMU's)": 0.056444, "inches": 0.0254, "cm": 0.01, "mm": 0.001}
 # As shares of the leg.
 _ANKLE_HEIGHT = 0.085
 _HEEL = -0.05
@@ -21,8 +21,20 @@ _BALL = 0.16
 _PALM = 0.10
 
 
-def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, list[str]]:
-    """Return the performance, and what was told from the data or assumed."""
+class Told(NamedTuple):
+    """How a file was read."""
+
+    layout: str
+    joints: str
+    up: str
+    unit: str
+    floor: float
+    """In the file's units."""
+    notes: list[str]
+    """What was assumed or changed."""
+
+
+def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, Told]:
     notes = list(skeleton.notes)
     sides = roles.find_roles(skeleton, options.named_joints)
     skeleton = _without_calibration_pose(skeleton, sides, notes)
@@ -38,8 +50,8 @@ def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, lis
     skeleton = replace(skeleton, positions=metres * skeleton.positions @ turn.T, rotations=turn @ skeleton.rotations)
     performance = ground.with_true_travel(_reduce(skeleton, sides), skeleton.borrowed, notes)
     performance, floor = ground.grounded(performance, None if options.floor is None else options.floor * metres, notes)
-    told = f"{up} up; {_unit_name(metres, options)}, legs of {leg:.3g}; floor at {floor / metres:.3g}"
-    return performance, [roles.describe(skeleton, sides), told, *notes]
+    joints = roles.describe(skeleton, sides)
+    return performance, Told(skeleton.layout, joints, up, _unit_name(metres, options), round(floor / metres, 3), notes)
 
 
 def _landmarks(skeleton: Skeleton, sides: list[Side]) -> np.ndarray:
@@ -49,9 +61,9 @@ def _landmarks(skeleton: Skeleton, sides: list[Side]) -> np.ndarray:
 
 def _unit_name(metres: float, options: HumanOptions) -> str:
     if options.unit:
-        return f"units of {metres:g} m"
+        return f"{metres:g} m"
     name = min(_UNITS, key=lambda name: abs(np.log(_UNITS[name] / metres)))
-    return f"in {name}" if 0.75 < _UNITS[name] / metres < 1.3 else f"units of about {metres:.2g} m"
+    return name if 0.75 < _UNITS[name] / metres < 1.3 else f"about {metres:.2g} m"
 
 
 def _without_calibration_pose(skeleton: Skeleton, sides: list[Side], notes: list[str]) -> Skeleton:

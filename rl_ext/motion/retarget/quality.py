@@ -36,6 +36,11 @@ class Quality(NamedTuple):
         """The largest figure as a multiple of what is still fine, so over 1 is worth a look."""
         return max(value / fine for value, fine in zip(self, FINE, strict=True))
 
+    @property
+    def poor(self) -> list[str]:
+        """The figures that are worse than fine."""
+        return [name for name, value, fine in zip(self._fields, self, FINE, strict=True) if value > fine]
+
 
 FINE = Quality(8, 30, 40, 10, 20, 20, 60)
 

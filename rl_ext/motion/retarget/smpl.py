@@ -62,7 +62,9 @@ def joint_tree() -> tuple[list[str], list[int], np.ndarray]:
 
 
 def matches(content: Mapping[str, Any]) -> bool:
-    return any(key in content for key in (*_WHOLE, *_BODY, "smpl_params_global", "smpl_params_incam"))
+    """Some robots' files keep the human's poses beside their own joints."""
+    human = any(key in content for key in (*_WHOLE, *_BODY, "smpl_params_global", "smpl_params_incam"))
+    return human and not any(key in content for key in ("dof", "dof_pos", "qpos", "joint_pos"))
 
 
 def read_motion_x(array: np.ndarray, options: HumanOptions) -> Skeleton:

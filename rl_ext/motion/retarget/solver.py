@@ -91,7 +91,9 @@ class Solver:
         self._add_floor(problem, posed, twists, goals, stiffness)
         self._add_overlaps(problem, posed, twists, stiffness)
         self._add_smoothness(problem, poses, goals.hips)
-        problem.add_differences(0, self._posture, np.pad(poses[:, 7:] - self._figure.robot.standing[7:], ((0, 0), (6, 0))))
+        problem.add_differences(
+            0, self._posture, np.pad(poses[:, 7:] - self._figure.robot.standing[7:], ((0, 0), (6, 0)))
+        )
         problem.add_differences(0, damping, np.zeros_like(problem.gradient))
         step = self._bounded_step(problem, poses[:, 7:], free)
         excess = np.maximum(np.abs(step).max(1) / _LONGEST_STEP, 1)
@@ -136,7 +138,9 @@ class Solver:
         residual = goals.weights * (vectors / lengths - goals.vectors)
         problem.add(jacobian.reshape(frames, -1, size), residual.reshape(frames, -1))
 
-    def _add_grips(self, problem: BandedProblem, places: np.ndarray, jacobians: np.ndarray, weights: np.ndarray) -> None:
+    def _add_grips(
+        self, problem: BandedProblem, places: np.ndarray, jacobians: np.ndarray, weights: np.ndarray
+    ) -> None:
         """A part that grips does not move along the floor. Where it stands is left to the other goals."""
         used = weights.any(0)
         weights = weights[:, used, None]
@@ -145,7 +149,9 @@ class Solver:
         later = (weights[..., None] * jacobians[1:, used]).reshape(earlier.shape)
         problem.add_between(earlier, later, (weights * np.diff(places[:, used], axis=0)).reshape(rows))
 
-    def _add_floor(self, problem: BandedProblem, posed: Posed, twists: np.ndarray, goals: Goals, stiffness: float) -> None:
+    def _add_floor(
+        self, problem: BandedProblem, posed: Posed, twists: np.ndarray, goals: Goals, stiffness: float
+    ) -> None:
         """Each part's lowest stud goes to its height, and every stud stays above the floor."""
         figure = self._figure
         bottoms = figure.stud_bottoms(posed)
@@ -157,7 +163,9 @@ class Solver:
             lowest = np.where(figure.supports[part], heights, np.inf).argmin(1)
             above = heights[every, lowest] >= 0
             weights[every, lowest] = np.where(above, goals.height_weights[:, part], weights[every, lowest])
-            errors[every, lowest] -= goals.heights[:, part] * np.where(above, 1, (goals.height_weights[:, part] * figure.leg / _FLOOR) ** 2)
+            errors[every, lowest] -= goals.heights[:, part] * np.where(
+                above, 1, (goals.height_weights[:, part] * figure.leg / _FLOOR) ** 2
+            )
         frames, studs = np.nonzero(weights)
         up = np.broadcast_to([0.0, 0.0, 1.0], (len(frames), 3))
         jacobian = _along(up, bottoms[frames, studs], twists[frames]) * self._moves[figure.studs.bodies[studs]]
