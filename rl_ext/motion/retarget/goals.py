@@ -104,7 +104,7 @@ def set_goals(figure: Figure, performance: Performance, contacts: Contacts) -> t
     planted = contacts.planted**3 * figure.supports.any(1)
     lifts = contacts.foot_heights * (1 - contacts.planted[:, :2])
     foot_weights = np.maximum(_PLANTED_FOOT * planted[:, :2], _FOOT_LIFT * ramp(lifts, 0.25, 0.05))
-    grips = np.minimum(contacts.grips, np.roll(contacts.grips, -1, axis=0)) ** 3
+    grips = contacts.grips**3
     grips[:, 6:] *= bool(figure.arms)
     vectors, weights = (np.stack(column, axis=1) for column in zip(*builder.goals, strict=True))
     goals = Goals(

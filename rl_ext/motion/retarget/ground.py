@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, percentile_filter
-from scipy.special import expit
 
-from rl_ext.motion.retarget.geometry import ANKLE, HIP, KNEE, PALM, SHOULDER, WRIST, ramp, velocity
+from rl_ext.motion.retarget.geometry import ANKLE, HIP, KNEE, PALM, SHOULDER, WRIST, interpolate, ramp, velocity
 from rl_ext.motion.retarget.performance import Performance
 
 _FLOOR_SPAN = 3.0  # s. No flight fills four fifths of it.
@@ -22,7 +21,7 @@ class Contacts(NamedTuple):
     planted: np.ndarray
     """[T, 7]: whether the feet, the knees, the hands and the trunk rest on the floor."""
     grips: np.ndarray
-    """[T, 8]: whether the left heel and toe, the right ones, the knees and the palms keep their place."""
+    """[T, 8]: whether the left heel and toe, the right ones, the knees and the palms stay put until the next frame."""
     foot_heights: np.ndarray
     """[T, 2], m. Zero when planted."""
 
@@ -89,7 +88,7 @@ def find_contacts(performance: Performance) -> Contacts:
     def resting(height: np.ndarray, speed: np.ndarray) -> np.ndarray:
         return ramp(height, _LIFTED, _LOW) * ramp(speed - allowance, _SLIDING, _STILL)
 
-    feet = resting(sole_heights.min(2), np.minimum(sole_speeds.min(2), speeds[:, :, ANKLE]))
+    feet = resting(performance.foot_clearance(), np.minimum(sole_speeds.min(2), speeds[:, :, ANKLE]))
     knees = resting(performance.clearance(KNEE) + 0.03, speeds[:, :, KNEE])
     hand_heights = np.minimum(performance.clearance(WRIST), performance.clearance(PALM))
     hands = resting(hand_heights + 0.02, np.minimum(speeds[:, :, WRIST], speeds[:, :, PALM]))
@@ -97,14 +96,24 @@ def find_contacts(performance: Performance) -> Contacts:
     trunk = ramp(trunk_height, 0.09, 0.03)
 
     # A foot pivots on its lower and slower end. The other end holds too when it is quite still.
-    lead = -np.diff(sole_speeds, axis=2) / 0.03 - np.diff(sole_heights, axis=2) / 0.015
-    pivots = expit(np.concatenate([-lead, lead], axis=2))
-    ends = feet[..., None] * np.maximum(ramp(pivots, 0, 0.5), ramp(sole_speeds, 0.15, 0.05))
+    toe_lead = -_between(np.diff(sole_speeds, axis=2) / 0.1 + np.diff(sole_heights, axis=2) / 0.02)
+    pivots = ramp(np.concatenate([-toe_lead, toe_lead], axis=2), -1, 0)
+    ends = _throughout(feet)[..., None] * np.maximum(pivots, ramp(_between(sole_speeds), 0.15, 0.05))
     return Contacts(
         planted=np.hstack([feet, knees, hands, trunk]),
-        grips=np.hstack([ends.reshape(-1, 4), knees, hands]),
-        foot_heights=_above_own_floor(sole_heights.min(2), feet),
+        grips=np.hstack([ends.reshape(-1, 4), _throughout(knees), _throughout(hands)]),
+        foot_heights=_above_own_floor(performance.foot_clearance(), feet),
     )
+
+
+def _between(values: np.ndarray) -> np.ndarray:
+    """Return the mean of each frame and the next."""
+    return interpolate(values, np.arange(len(values)) + 0.5)
+
+
+def _throughout(shares: np.ndarray) -> np.ndarray:
+    """Return the lesser of each frame and the next."""
+    return np.minimum(shares, np.concatenate([shares[1:], shares[-1:]]))
 
 
 def _above_own_floor(heights: np.ndarray, planted: np.ndarray) -> np.ndarray:

@@ -1,17 +1,18 @@
 """From a skeleton in any units and axes to a performance on the floor."""
 
 from dataclasses import replace
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import numpy as np
 
 from rl_ext.errors import require
 from rl_ext.motion.retarget import anatomy, ground, roles
-from rl_ext.motion.retarget.geometry import ADULT_LEG, ANKLE, HIP, SHOULDER, WRIST, bone, dot, leg_length, unit
-from rl_ext.motion.retarget.options import Axis, HumanOptions
+from rl_ext.motion.retarget.geometry import ADULT_LEG, ANKLE, HIP, WRIST, bone, dot, leg_length, unit
+from rl_ext.motion.retarget.options import HumanOptions
 from rl_ext.motion.retarget.performance import Performance
 from rl_ext.motion.retarget.roles import Side
 from rl_ext.motion.retarget.skeleton import Skeleton
+from rl_ext.motion.retarget.vertical import find_up, to_z_up
 
 _UNITS = {"m": 1.0, "dm": 0.1, "0.0564 m (CMU's)": 0.056444, "inches": 0.0254, "cm": 0.01, "mm": 0.001}
 # As shares of the leg.
@@ -45,8 +46,8 @@ def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, Tol
     leg = leg_length(points)
     metres = options.unit or ADULT_LEG / leg
     require(0.2 < leg * metres < 2, f"With --unit {metres:g} its legs are {leg * metres:.3g} m long. Leave it out.")
-    up = options.up or _up_axis(points / leg, skeleton.usual_up)
-    turn = _to_z_up(up)
+    up = options.up or find_up(points / leg, skeleton.usual_up)
+    turn = to_z_up(up)
     skeleton = replace(skeleton, positions=metres * skeleton.positions @ turn.T, rotations=turn @ skeleton.rotations)
     performance = ground.with_true_travel(_reduce(skeleton, sides), skeleton.borrowed, notes)
     performance, floor = ground.grounded(performance, None if options.floor is None else options.floor * metres, notes)
@@ -86,27 +87,6 @@ def _is_mirrored(skeleton: Skeleton, sides: list[Side]) -> bool:
     toes = skeleton.positions[:, [side.ankle if side.toe is None else side.toe for side in sides]]
     axes = np.cross(bone(points, HIP), shins) + np.cross(unit(toes - points[:, :, ANKLE]), shins)
     return bool(dot(axes, left).mean() < -0.2)
-
-
-def _to_z_up(up: Axis) -> np.ndarray:
-    """Return the rotation that takes `up` to z. With y up, a body that faces z comes to face x."""
-    turn = np.roll(np.eye(3), 2 - "xyz".index(up[-1]), axis=0)
-    return turn * [[1], [-1], [-1]] if up.startswith("-") else turn
-
-
-def _up_axis(points: np.ndarray, usual: Axis) -> Axis:
-    """Weigh the signs of each axis being up. A body that lies down shows only the floor's. Lengths are in legs."""
-
-    def evidence(axis: Axis) -> float:
-        heights = points @ _to_z_up(axis)[2]
-        upright = np.clip((heights[:, :, SHOULDER] - heights[:, :, ANKLE]).mean(1), -0.5, 0.8).mean()
-        low, floor, high = np.percentile(heights.min((1, 2)), [5, 30, 60])
-        unsteady = min(high - low, 0.4)
-        off_zero = np.clip(abs(floor) - 0.15, 0, 0.4)
-        custom = 0.4 if axis == usual else 0.2 if axis in ("y", "z") else -0.1
-        return upright - 3 * unsteady - 1.5 * off_zero + custom
-
-    return max(get_args(Axis), key=evidence)
 
 
 def _reduce(skeleton: Skeleton, sides: list[Side]) -> Performance:

@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from rl_ext.motion.retarget.geometry import ELBOW, HIP, KNEE, PALM, SHOULDER, WRIST, interpolate
+from rl_ext.motion.retarget.geometry import ANKLE, ELBOW, HIP, KNEE, PALM, SHOULDER, WRIST, interpolate
 
 # How far each landmark is above the floor when that part rests on it, m.
-_FLESH = {HIP: 0.10, KNEE: 0.06, SHOULDER: 0.07, ELBOW: 0.045, WRIST: 0.035, PALM: 0.025}
+_FLESH = {HIP: 0.09, KNEE: 0.05, ANKLE: 0.06, SHOULDER: 0.06, ELBOW: 0.03, WRIST: 0.03, PALM: 0.02}
+_DOUBT = 0.04  # m. Captures place all but the feet this far under the floor.
 _PLACES = ("points", "soles", "joints")
 _DIRECTIONS = ("hinges", "feet", "hands")
 
@@ -41,9 +42,13 @@ class Performance:
         """Return the height [T, 2] of the skin around a landmark."""
         return self.points[:, :, landmark, 2] - _FLESH[landmark]
 
+    def foot_clearance(self) -> np.ndarray:
+        """Return the height [T, 2] of each foot, which may lie on its heel or its side."""
+        return np.minimum(self.soles[..., 2].min(2), self.clearance(ANKLE))
+
     def lowest(self) -> np.ndarray:
-        """Return the height [T] of the body's lowest point."""
-        return np.min([self.soles[..., 2].min(2), *map(self.clearance, _FLESH)], axis=(0, 2))
+        """Return the height [T] of what the body rests on. In doubt, that is the feet."""
+        return np.min([self.foot_clearance(), *(self.clearance(part) + _DOUBT for part in _FLESH)], axis=(0, 2))
 
     def moved(self, shifts: np.ndarray) -> Self:
         """Move each frame by its row of `shifts` [T, 3]."""
