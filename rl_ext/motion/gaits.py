@@ -1,12 +1,23 @@
-"""The built-in clips: lists of velocity commands, walked from standing."""
+"""The built-in clips: lists of velocity commands, walked from standing.
+
+A robot whose legs cannot take the planned steps gets the G1's, retargeted.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from rl_ext.errors import require
+from rl_ext.errors import UsageError, require
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.edits import mirrored
 from rl_ext.motion.footsteps import FPS
+from rl_ext.motion.retarget.cache import retarget_clips
+from rl_ext.motion.retarget.figure import Figure
 from rl_ext.motion.walking import walk
 from rl_ext.sim.robot import Robot
 
@@ -49,14 +60,41 @@ NAMES = ("stand", *(name + side for name in list(_SCRIPTS)[1:] for side in ("", 
 def builtin_clips(name: str, robot: Robot) -> list[Clip]:
     """Return the gait `name`, or every gait for "gaits"."""
     require(name in ("gaits", *NAMES), f"There is no builtin:{name}. Choose from: gaits, {', '.join(NAMES)}.")
-    clips: dict[str, Clip] = {}
-    for wanted in NAMES if name == "gaits" else [name]:
-        base = wanted.removesuffix(_MIRRORED)
-        clip = clips.get(base) or Clip(
-            base, walk(robot, commands(base)).astype(np.float32), FPS, tuple(robot.joint_names)
-        )
-        clips[wanted] = clip if wanted == base else mirrored(clip, robot)
-    return list(clips.values())
+    require(
+        len(robot.feet) == 2,
+        f"The built-in gaits are a biped's, and this robot has {len(robot.feet)} feet. Give your own motions.",
+    )
+    names = NAMES if name == "gaits" else (name,)
+    clips = _planned(names, robot)
+    if missing := [name for name in names if name not in clips]:
+        clips |= _taken_from_g1(missing, robot)
+    return [clips[name] for name in names]
+
+
+def _planned(names: Sequence[str], robot: Robot) -> dict[str, Clip]:
+    """Return those of the gaits that the footstep planner can make for this robot."""
+    clips = {}
+    for base in dict.fromkeys(name.removesuffix(_MIRRORED) for name in names):
+        poses = walk(robot, commands(base))
+        if poses is None:
+            continue
+        clips[base] = Clip(base, poses.astype(np.float32), FPS, tuple(robot.joint_names))
+        if base + _MIRRORED in names:
+            with suppress(UsageError):  # The robot is not symmetric.
+                clips[base + _MIRRORED] = mirrored(clips[base], robot)
+    return clips
+
+
+def _taken_from_g1(names: Sequence[str], robot: Robot) -> dict[str, Clip]:
+    g1 = Robot.from_file(Path(str(files("rl_ext.tasks.robots") / "g1.toml")))
+    planned = _planned(names, g1)
+    try:
+        size = Figure(robot).leg / Figure(g1).leg
+        clips = retarget_clips([planned[name] for name in names], g1, robot)
+    except UsageError as error:
+        raise UsageError(f"This robot cannot take the built-in gaits. {error} Give your own motions.") from None
+    # A walk stays in balance at another size if its times scale by the square root of its lengths.
+    return {clip.name: replace(clip, fps=clip.fps / np.sqrt(size)).resampled(FPS) for clip in clips}
 
 
 def commands(name: str) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Chains of hinges, and their inverse kinematics for many frames at once."""
 
+from collections.abc import Collection
+
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -7,40 +9,47 @@ from scipy.spatial.transform import Rotation
 from rl_ext.sim.robot import Robot
 
 
-def posed(robot: Robot, qpos: np.ndarray) -> mujoco.MjData:
-    """Return MuJoCo's positions for one pose."""
+def posed(robot: Robot, pose: np.ndarray) -> mujoco.MjData:
+    """Return MuJoCo's positions for one pose [7 + J]."""
     data = mujoco.MjData(robot.model)
-    data.qpos[:] = qpos
+    data.qpos[:] = robot.qpos_of(pose)
     mujoco.mj_kinematics(robot.model, data)
     mujoco.mj_comPos(robot.model, data)
     return data
+
+
+def joint_ids(robot: Robot) -> np.ndarray:
+    """Return MuJoCo's index of each of `robot.joint_names`, [J]."""
+    return robot.model.dof_jntid[robot.joint_dofs]
 
 
 def hinges_to(robot: Robot, body: int) -> list[int]:
     """Return the hinges between the root and `body`, root first, as indices into `robot.joint_names`."""
     if body <= 1:
         return []
-    own = np.flatnonzero(robot.model.jnt_bodyid[1:] == body).tolist()
+    own = np.flatnonzero(robot.model.dof_bodyid[robot.joint_dofs] == body).tolist()
     return hinges_to(robot, robot.model.body_parentid[body]) + own
 
 
 def depths(robot: Robot) -> np.ndarray:
     """Return how many hinges lie between the root and each hinge, [J]."""
-    parents, counts = robot.model.dof_parentid[6:].tolist(), [-1]  # The free joint has degrees of freedom 0 to 5.
-    for parent in parents:
-        counts.append(counts[parent - 5] + 1)
-    return np.array(counts[1:])
+    bodies = robot.model.dof_bodyid[robot.joint_dofs]
+    return np.array([hinges_to(robot, body).index(joint) for joint, body in enumerate(bodies)])
 
 
 class Limb:
-    """The chain from the root to one body, as a product of exponentials about the standing pose."""
+    """The chain from the root to one body, as a product of exponentials about the standing pose.
 
-    def __init__(self, robot: Robot, body: int) -> None:
+    The `held` joints, such as a waist that lies between the root and both legs, stay as they stand.
+    """
+
+    def __init__(self, robot: Robot, body: int, held: Collection[int] = ()) -> None:
         data = posed(robot, robot.standing)
-        self.joints = np.array(hinges_to(robot, body))
+        self.joints = np.array([joint for joint in hinges_to(robot, body) if joint not in held], int)
+        ids = joint_ids(robot)[self.joints]
         self.rest = robot.standing[7 + self.joints]
-        self.axes = data.xaxis[1 + self.joints]  # [n, 3]; this and the next two are in the root's frame.
-        self.anchors = data.xanchor[1 + self.joints] - robot.standing[:3]
+        self.axes = data.xaxis[ids]  # [n, 3]; this and the next two are in the root's frame.
+        self.anchors = data.xanchor[ids] - robot.standing[:3]
         self.tip = data.xpos[body] - robot.standing[:3]
 
     def solve(self, pos: np.ndarray, turn: np.ndarray, angles: np.ndarray) -> tuple[np.ndarray, float]:

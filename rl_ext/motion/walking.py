@@ -4,7 +4,6 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 from scipy.spatial.transform import Rotation
 
-from rl_ext.errors import require
 from rl_ext.motion import footsteps
 from rl_ext.motion.footsteps import FPS, rotate
 from rl_ext.motion.limbs import Limb, hinges_to, posed
@@ -15,9 +14,15 @@ _REACH = 1.025  # The longest leg, relative to standing: the knee stays well ben
 _ARM_SWING = 0.9  # Shoulder radians per metre that the feet are apart.
 
 
-def walk(robot: Robot, command: np.ndarray) -> np.ndarray:
-    """Return qpos [T, nq] at `FPS` that starts from standing and follows `command` [T, 3]: vx, vy, yaw rate."""
-    legs, wanted = _legs(robot), len(command)
+def walk(robot: Robot, command: np.ndarray) -> np.ndarray | None:
+    """Return poses [T, 7 + J] at `FPS` that start from standing and follow `command` [T, 3]: vx, vy, yaw rate.
+
+    None means that the robot does not have two legs of six joints that can take these steps.
+    """
+    legs = _legs(robot)
+    if [len(leg.joints) for leg in legs] != [6, 6]:
+        return None
+    wanted = len(command)
     frames = wanted + FPS  # The pendulum leans into steps yet to come, so walk on, and cut the end off.
     command = np.pad(command, ((0, 3 * FPS), (0, 0)), mode="edge")
     stance = np.array([[*leg.tip[:2], 0] for leg in legs])
@@ -46,17 +51,13 @@ def walk(robot: Robot, command: np.ndarray) -> np.ndarray:
     qpos[:, 2] -= onset * forward_kinematics(robot, robot.standing[None], ()).sole_height.min()  # Settle on the floor.
     angles = np.clip(qpos[:, 7:], *robot.joint_limits.T)  # In the hardest turns a foot tips onto its edge a little.
     feasible = error < 1e-3 and np.abs(angles - qpos[:, 7:]).max() < 0.1
-    require(feasible, "This robot's legs cannot take the built-in steps. Give your own motions.")
-    return np.hstack([qpos[:, :7], angles])[:wanted]
+    return np.hstack([qpos[:, :7], angles])[:wanted] if feasible else None
 
 
 def _legs(robot: Robot) -> list[Limb]:
     """Return the left leg and the right."""
-    require(
-        [len(hinges_to(robot, foot)) for foot in robot.feet] == [6, 6],
-        "The built-in gaits need a robot with two legs of six joints each. Give your own motions.",
-    )
-    return sorted((Limb(robot, foot) for foot in robot.feet), key=lambda leg: -leg.tip[1])
+    waist = set.intersection(*(set(hinges_to(robot, foot)) for foot in robot.feet))
+    return sorted((Limb(robot, foot, waist) for foot in robot.feet), key=lambda leg: -leg.tip[1])
 
 
 def _swing_arms(robot: Robot, qpos: np.ndarray, left_foot_lead: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pooch
 
-from rl_ext.errors import UsageError
+from rl_ext.errors import UsageError, require
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.options import ReadOptions
 from rl_ext.motion.readers.detect import Reading
@@ -29,7 +29,23 @@ def human_options(options: ReadOptions) -> HumanOptions:
 
 def read_humans(paths: Sequence[Path], robot: Robot, options: ReadOptions) -> list[Reading | str]:
     """Return a reading for each file, or the message that says why there is none."""
-    settings = Settings(robot, human_options(options))
+    return _through_cache(paths, Settings(robot, human_options(options)))
+
+
+def retarget_clips(clips: Sequence[Clip], source_robot: Robot, robot: Robot) -> list[Clip]:
+    """Return the clips of `source_robot` as `robot` performs them."""
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, f"{clip.name}.npz") for clip in clips]
+        for clip, path in zip(clips, paths, strict=True):
+            clip.save(path)
+        readings = _through_cache(paths, Settings(robot, HumanOptions(), source_robot))
+    for reading in readings:
+        require(isinstance(reading, Reading), str(reading))
+    return [reading.clip for reading in readings if isinstance(reading, Reading)]
+
+
+def _through_cache(paths: Sequence[Path], settings: Settings) -> list[Reading | str]:
+    robot = settings.robot
     folder = pooch.os_cache("rl_ext") / "retargeted" / settings.fingerprint()[:16]
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -114,7 +114,7 @@ class Figure:
 
     def _limb(self, chain: np.ndarray, end: int, kind: str) -> Limb:
         name = self.robot.body_names[end]
-        require(len(chain) >= 2, f"Cannot retarget to this robot: the {kind} that ends in {name!r} has under 2 joints.")
+        require(len(chain) >= 2, f"The {kind} that ends in {name!r} has under two joints, so it is no humanoid's.")
         anchors = self._standing.anchors[0, chain]
         axes = self._standing.axes[0, chain]
         tip = self._middle_of(end)
