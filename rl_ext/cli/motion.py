@@ -1,6 +1,7 @@
 """`rl-ext motion`: look at motion files, convert them and download public ones."""
 
 import json as jsonlib
+import math
 import tempfile
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -41,7 +42,7 @@ def info(motions: Motions, *, robot: str = "g1", json: Switch = False, read: Rea
     readings = read_motions(motions, model, read, errors)
     for notice in notices(readings):
         to_stderr(notice)
-    problems = find_problems([reading.clip for reading in readings], model) if readings else []
+    problems = find_problems([reading.clip for reading in readings], model)
     checked = list(zip(readings, problems, strict=True))
     if json:
         print(jsonlib.dumps({"clips": [_record(*pair) for pair in checked], "errors": errors}, indent=2))
@@ -59,6 +60,7 @@ def _record(reading: Reading, problems: list[Problem]) -> dict[str, Any]:
         "fps": clip.fps,
         "frames": len(clip.qpos),
         "duration": clip.duration,
+        "loops": clip.loops,
         "notes": reading.notes,
         "problems": [problem._asdict() for problem in problems],
     }
@@ -89,6 +91,9 @@ def convert(
     clamp: Switch = False,
     ground: Switch = False,
     mirror: Switch = False,
+    repeat: int | None = None,
+    lead_out: Switch = False,
+    start: Annotated[tuple[float, float, float] | None, tyro.conf.arg(metavar="X Y DEGREES")] = None,
     resample: float | None = None,
     overwrite: Switch = False,
     robot: str = "g1",
@@ -101,14 +106,18 @@ def convert(
         out: FILE.npz for one clip, or a folder for any number.
         trim: Keep the frames from FIRST to LAST, numbered from 0 as by `motion info`.
         clamp: Bring joint angles within their limits.
-        ground: Shift the clip up or down, so that its feet stand on the floor.
+        ground: Shift the clip up or down, so that it rests on the floor.
         mirror: Swap left and right.
+        repeat: Join this many cycles of a clip that ends as it begins.
+        lead_out: Add an end that slows down and stands.
+        start: Move and turn the clip to start at this place and heading. Use 0 0 0 for a robot at the origin.
         resample: Interpolate to this many frames a second.
         overwrite: Replace files that exist.
         robot: A built-in robot, or the path of a robot config.
     """
     if resample is not None:
         check_rate(resample, "--resample")
+    require(all(abs(value) < 1e4 for value in start or ()), "--start takes a place in metres and a heading in degrees.")
     model = load_robot(robot)
     readings = read_motions(motions, model, read)
     clips = [reading.clip for reading in readings]
@@ -116,6 +125,9 @@ def convert(
     clips = [edits.clamped(clip, model) if clamp else clip for clip in clips]
     clips = [edits.grounded(clip, model) if ground else clip for clip in clips]
     clips = [edits.mirrored(clip, model) if mirror else clip for clip in clips]
+    clips = [clip if repeat is None else edits.repeated(clip, repeat) for clip in clips]
+    clips = [edits.with_lead_out(clip, model) if lead_out else clip for clip in clips]
+    clips = [edits.placed(clip, *start[:2], math.radians(start[2])) if start else clip for clip in clips]
     clips = [clip.resampled(resample) if resample else clip for clip in clips]
     short = [clip.name for clip in clips if len(clip.qpos) < 2]
     require(not short, f"--resample would leave one frame of {some(short)}. Give a higher rate.")

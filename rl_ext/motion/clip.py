@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,6 +16,10 @@ class Clip:
     """[T, 7 + J]: xyz (m, z up), unit quaternion wxyz, then joint angles (rad) in the robot's order."""
     fps: float
     joint_names: tuple[str, ...]
+    loops: bool = False
+    """Its file says that it is one cycle of a motion that repeats."""
+    rate_assumed: bool = False
+    """Nothing stated `fps`, so it may be wrong."""
 
     @property
     def duration(self) -> float:
@@ -32,9 +36,10 @@ class Clip:
         blend = (frames - before)[:, None]
         qpos = (1 - blend) * qpos[before] + blend * qpos[before + 1]
         qpos[:, 3:7] /= np.linalg.norm(qpos[:, 3:7], axis=1, keepdims=True)
-        return replace(self, qpos=qpos.astype(np.float32), fps=fps)
+        return replace(self, qpos=qpos.astype(np.float32), fps=fps, rate_assumed=False)
 
     def save(self, path: Path) -> None:
         """Write our own npz layout."""
+        loop: dict[str, Any] = {"loop": True} if self.loops else {}
         with path.open("wb") as file:
-            np.savez(file, qpos=self.qpos, fps=self.fps, joint_names=np.array(self.joint_names))
+            np.savez(file, qpos=self.qpos, fps=self.fps, joint_names=np.array(self.joint_names), **loop)

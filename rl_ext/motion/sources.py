@@ -15,6 +15,7 @@ from rl_ext.motion.gaits import builtin_clips
 from rl_ext.motion.options import ReadOptions
 from rl_ext.motion.readers import sonic_folder
 from rl_ext.motion.readers.detect import Reading, read_path
+from rl_ext.motion.readers.folders import SUFFIXES, is_motion, may_be_motion
 from rl_ext.motion.retarget.cache import read_humans
 from rl_ext.motion.retarget.files import has_human_suffix, is_human, is_source_name
 from rl_ext.motion.text import plain, some
@@ -22,7 +23,6 @@ from rl_ext.sim.robot import Robot
 
 __all__ = ["ReadOptions", "load_clips"]
 
-_SUFFIXES = (".npz", ".csv", ".tsv", ".pkl", ".motion", ".pt")  # What counts as a motion inside a folder.
 _BUILTIN = "builtin:"
 _MOST_NOTICES = 8
 
@@ -42,14 +42,14 @@ def load_clips(
     Clips keep their own rate and values, and get unique names. Human motion is retargeted to the robot.
     `notify` hears what was assumed, and of problems.
     """
-    readings = read_motions(motions, robot, options)
+    readings = read_motions(motions, robot, options, notify=notify)
     said = notices(readings)
     for notice in said[:_MOST_NOTICES]:
         notify(notice)
     if len(said) > _MOST_NOTICES:
         notify(f"There are {len(said) - _MOST_NOTICES} more such notices. `rl-ext motion info` lists them.")
     clips = [reading.clip for reading in readings]
-    checked = zip(clips, find_problems(clips, robot, floor_stride=8), strict=True)
+    checked = zip(clips, find_problems(clips, robot, quick=True), strict=True)
     faulty = [f"{clip.name}: {'; '.join(map(str, problems))}." for clip, problems in checked if problems]
     for line in faulty[:_MOST_NOTICES]:
         notify(line)
@@ -59,10 +59,14 @@ def load_clips(
 
 
 def read_motions(
-    motions: Sequence[str], robot: Robot, options: ReadOptions, errors: list[str] | None = None
+    motions: Sequence[str],
+    robot: Robot,
+    options: ReadOptions,
+    errors: list[str] | None = None,
+    notify: Callable[[str], None] = to_stderr,
 ) -> list[Reading]:
     """Read all that `motions` name. An unreadable file raises, unless there is a list `errors` to report it in."""
-    items = find_motions(motions)
+    items = find_motions(motions, notify)
     by_item: dict[str | Path, list[Reading]] = {}
     humans: list[Path] = []
 
@@ -99,11 +103,11 @@ def read_motions(
     return _with_unique_names(readings)
 
 
-def find_motions(motions: Sequence[str]) -> list[str | Path]:
+def find_motions(motions: Sequence[str], notify: Callable[[str], None] = to_stderr) -> list[str | Path]:
     """Return the files and the `builtin:NAME`s that `motions` stand for, each once."""
     require(motions, "No motion was given. Name a file, a folder, a glob or builtin:gaits.")
     found: dict[str, str | Path] = {}
-    for item in (item for motion in motions for item in _expand(motion)):
+    for item in (item for motion in motions for item in _expand(motion, notify)):
         found.setdefault(os.path.realpath(item) if isinstance(item, Path) else item, item)
     return list(found.values())
 
@@ -122,7 +126,7 @@ def notices(readings: Sequence[Reading]) -> list[str]:
     return [f"{some(clips)}: {notice}." for notice, clips in names.items()]
 
 
-def _expand(motion: str) -> list[str | Path]:
+def _expand(motion: str, notify: Callable[[str], None]) -> list[str | Path]:
     if motion.startswith(_BUILTIN):
         return [motion]
     text = os.path.expanduser(motion)  # noqa: PTH111 (Path's raises for an unknown user.)
@@ -131,16 +135,20 @@ def _expand(motion: str) -> list[str | Path]:
     require(matches, f"No file or folder matches {plain(motion)!r}. Built-in motions are spelt like builtin:walk.")
     try:
         paths = [path for match in matches for path in _walk(Path(match), set())]
+        # A pattern such as "clips/*" also catches the licence, and "*.json" the side files.
+        named = set() if matches != [text] and text.endswith(("*", ".json")) else set(map(Path, matches))
+        kept = dict.fromkeys(path for path in paths if path in named or _could_be_motion(path))
+        doubtful = [plain(path) for path in paths if path not in kept and may_be_motion(path)]
     except OSError as error:
         raise UsageError(plain(f"Cannot read {error.filename}: {error.strerror}.")) from None
-    if matches != [text] and text.endswith("*"):  # A pattern such as "clips/*" also catches the licence.
-        paths = [path for path in paths if _could_be_motion(path)]
-    require(paths, f"{plain(motion)} holds no motion files ({', '.join(_SUFFIXES)}, .bvh).")
-    return list(paths)
+    if doubtful:
+        notify(f"Passed over {some(doubtful)}. To read such a file as a motion, name it.")
+    require(kept, f"{plain(motion)} holds no motion files ({', '.join(SUFFIXES)}, .bvh).")
+    return list(kept)
 
 
 def _could_be_motion(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES or is_source_name(path) or path.is_dir()
+    return is_motion(path) or is_source_name(path) or path.is_dir()
 
 
 def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
@@ -152,7 +160,7 @@ def _walk(path: Path, visited: set[Path]) -> Iterator[Path]:
     elif path.resolve() not in visited:
         visited.add(path.resolve())
         for child in sorted(path.iterdir()):
-            if not child.name.startswith(".") and _could_be_motion(child):
+            if not child.name.startswith("."):
                 yield from _walk(child, visited)
 
 

@@ -1,5 +1,7 @@
 """Writes one motion in each tool's layout, from the tools' conventions and MuJoCo alone."""
 
+import gzip
+import json
 import pickle
 from functools import cache
 
@@ -46,6 +48,16 @@ def bodies(robot, qpos):
         pos.append(data.xpos[1:].copy())
         quat.append(data.xquat[1:].copy())
     return np.array(pos), np.array(quat)
+
+
+def lowest_point(robot, pose):
+    """Return the distance from the floor to the robot, by MuJoCo's collision code."""
+    model, data = robot.model, mujoco.MjData(robot.model)
+    data.qpos[:] = pose
+    mujoco.mj_kinematics(model, data)
+    floor = model.geom("floor").id
+    solid = [geom for geom in range(model.ngeom) if model.geom_contype[geom] & 1 and geom != floor]
+    return min(mujoco.mj_geomDistance(model, data, floor, geom, 10, None) for geom in solid)
 
 
 def unitree_rows(qpos):
@@ -166,6 +178,61 @@ def body_npz(**orders):
     return lambda path, robot, qpos: save_npz(path, **body_fields(robot, qpos, **orders))
 
 
+def viewer_json(keys):
+    def write(path, robot, qpos):
+        parts = (qpos[:, 7:], qpos[:, :3], qpos[:, 3:7])
+        path.write_text(json.dumps({key: part.tolist() for key, part in zip(keys, parts, strict=True)}))
+
+    return write
+
+
+def goalkeeper(**options):
+    def write(path, robot, qpos):
+        import torch
+
+        fields = {"base_position": qpos[:, :3], "base_pose": qpos[:, 3:7][:, XYZW], "joint_position": qpos[:, 7:]}
+        torch.save({key: torch.tensor(value) for key, value in fields.items()}, path, **options)
+
+    return write
+
+
+def gmr_tensors(path, robot, qpos):
+    import torch
+
+    path.write_bytes(pickle.dumps(gmr_fields(qpos) | {"root_pos": torch.tensor(qpos)[:, :3]}))
+
+
+def instinct(path, robot, qpos, body=15):
+    pos, quat = bodies(robot, qpos)
+    joints = qpos[:, 7:] * [-1 if body and "waist" in name else 1 for name in robot.joint_names]
+    base = {"base_pos_w": pos[:, body], "base_quat_w": quat[:, body]}
+    save_npz(path, framerate=50.0, joint_names=robot.joint_names, joint_pos=joints, **base)
+
+
+def library_fields(robot, takes):
+    pos, quat = bodies(robot, np.concatenate(list(takes.values())))
+    lengths = np.array([len(qpos) for qpos in takes.values()])
+    return {
+        "gts": pos,
+        "grs": quat[..., XYZW],
+        "dps": np.concatenate(list(takes.values()))[:, 7:],
+        "length_starts": np.cumsum(lengths) - lengths,
+        "motion_num_frames": lengths,
+        "motion_dt": np.float32([1 / 30, 1 / 50][: len(takes)]),
+        "motion_files": tuple(takes),
+    }
+
+
+def zipped_csv(path, robot, qpos):
+    with gzip.open(path, "wt") as file:
+        save_csv(file, unitree_rows(qpos))
+
+
+def bare_array(path, robot, qpos):
+    with path.open("wb") as file:
+        np.save(file, qpos)
+
+
 # Name: (writer, layout, rate).
 WRITERS = {
     "own": (lambda p, r, q: save_npz(p, qpos=q, fps=50.0, joint_names=r.joint_names), "rl_ext_npz", 50),
@@ -194,5 +261,23 @@ WRITERS = {
     "mimickit": (mimickit, "mimickit_pkl", 120),
     **{f"asap_{method}": (asap(method), "asap_pkl", 30) for method in (0, 3, "gzip", "bz2", "xz", "lzma")},
     "protomotions": (protomotions, "protomotions_motion", 30),
+    "json": (viewer_json(["joint_pos", "root_pos", "root_quat"]), "viewer_json", 50),
+    "json_camel_case": (viewer_json(["jointPos", "rootPos", "rootQuat"]), "viewer_json", 50),
+    "goalkeeper": (goalkeeper(), "goalkeeper_pt", 30),
+    "goalkeeper_old_torch": (goalkeeper(_use_new_zipfile_serialization=False), "goalkeeper_pt", 30),
+    "gmr_tensors": (gmr_tensors, "gmr_pkl", 29.87),
+    "instinct": (instinct, "instinct_npz", 50),
+    "instinct_pelvis": (lambda p, r, q: instinct(p, r, q, body=0), "instinct_npz", 50),
+    "library": (lambda p, r, q: joblib.dump(library_fields(r, {"a.motion": q}), p), "protomotions_library", 30),
+    "gzip": (zipped_csv, "unitree_csv", 30),
+    "npy": (bare_array, "kimodo_csv", 30),
+    "centimetres": (lambda p, r, q: save_csv(p, np.hstack([100 * q[:, :3], q[:, 3:]])), "kimodo_csv", 30),
+    "degrees": (lambda p, r, q: save_csv(p, np.hstack([q[:, :7], np.degrees(q[:, 7:])])), "kimodo_csv", 30),
+    "free_joints_named": (
+        lambda p, r, q: save_npz(p, qpos=with_object(q), dt=0.02, dof_names=["root", *r.joint_names, "box"]),
+        "rl_ext_npz",
+        50,
+    ),
+    "csv_object": (lambda p, r, q: save_csv(p, with_object(q)), "kimodo_csv", 30),
     "sonic": (sonic, "sonic_folder", 50),
 }

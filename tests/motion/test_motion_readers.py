@@ -64,7 +64,25 @@ def test_place_heading_and_length_do_not_matter(g1, tmp_path_factory, name, head
     assert_same_poses(read(path, g1)[0].qpos, qpos, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["own", "own_shuffled", "seed", "gmr_2", "gmr_5", "asap_0", "asap_3", "protomotions"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "own",
+        "own_shuffled",
+        "seed",
+        "gmr_2",
+        "gmr_5",
+        "asap_0",
+        "asap_3",
+        "protomotions",
+        "json",
+        "gmr_tensors",
+        "goalkeeper_old_torch",
+        "library",
+        "instinct",
+        "npy",
+    ],
+)
 def test_a_damaged_file_gives_a_message_or_a_valid_clip(g1, tmp_path, name):
     path = tmp_path / "take"
     WRITERS[name][0](path, g1, motion(g1)[:3])
@@ -129,7 +147,7 @@ def test_a_pickle_of_several_clips_gives_each_by_name(g1, tmp_path):
     assert_same_poses(clips[1].qpos, takes["second"])
 
 
-@pytest.mark.parametrize("container", ["pickle", "joblib", "torch", "npz"])
+@pytest.mark.parametrize("container", ["pickle", "joblib", "torch", "old torch", "inner pickle", "npz"])
 def test_code_in_a_file_is_refused_and_never_runs(g1, tmp_path, container):
     import torch
 
@@ -139,10 +157,16 @@ def test_code_in_a_file_is_refused_and_never_runs(g1, tmp_path, container):
         def __reduce__(self):
             return open, (str(marker), "w")
 
+    class Storage:
+        def __reduce__(self):
+            return torch.storage._load_from_bytes, (pickle.dumps(Payload()),)
+
     {
         "pickle": lambda: path.write_bytes(pickle.dumps({"frames": Payload()})),
         "joblib": lambda: joblib.dump({"frames": np.array([Payload()])}, path, compress=3),
         "torch": lambda: torch.save({"frames": Payload()}, path),
+        "old torch": lambda: torch.save({"frames": Payload()}, path, _use_new_zipfile_serialization=False),
+        "inner pickle": lambda: path.write_bytes(pickle.dumps({"frames": Storage()})),
         "npz": lambda: save_npz(path, qpos=np.array([Payload()])),
     }[container]()
     with pytest.raises(UsageError, match=r"asks to run \w+\.open"):
@@ -191,25 +215,28 @@ FAULTS = [
     ("empty", lambda p, r, q: p.touch()),
     ("Git LFS", lambda p, r, q: p.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")),
     ("limit of 512 MiB", oversized),
-    *(("cut short", cut(name)) for name in ("own", "unitree", "gmr_4", "asap_0", "asap_3")),
+    *(
+        ("cut short", cut(name))
+        for name in ("own", "unitree", "gmr_4", "asap_0", "asap_3", "json", "gzip", "goalkeeper_old_torch", "npy")
+    ),
     ("NaN.* at frame 7", lambda p, r, q: own(p, r, edited(q, (7, 20), np.nan))),
     ("length 0 at frame 3", lambda p, r, q: own(p, r, edited(q, np.s_[3, 3:7], 0))),
     ("two or more", lambda p, r, q: own(p, r, q[:1])),
     ("from 1 to 1000", lambda p, r, q: own(p, r, q, fps=0)),
     ("Give --fps", lambda p, r, q: own(p, r, q, fps=None)),
-    ("another robot", lambda p, r, q: own(p, r, q[:, :-1], joint_names=r.joint_names[:-1])),
+    ("another robot", lambda p, r, q: own(p, r, np.delete(q, 7, 1), joint_names=r.joint_names[1:])),
     ("names 28 joints but holds 29", lambda p, r, q: own(p, r, q, joint_names=r.joint_names[:-1])),
-    ("23 joints and the robot has 29", lambda p, r, q: joblib.dump({"take": writers.asap_fields(q[:, :30])}, p)),
+    ("24 joints and the robot has 29", lambda p, r, q: joblib.dump({"take": writers.asap_fields(q[:, :31])}, p)),
     ("damaged", lambda p, r, q: own(p, r, q, joint_names=np.frombuffer(b"\xff" * 232, "U2"))),
     ("tensors is cut short", empty_storages),
-    ("radians", lambda p, r, q: own(p, r, np.hstack([q[:, :7], np.degrees(q[:, 7:])]))),
-    ("metres", lambda p, r, q: own(p, r, np.hstack([100 * q[:, :3], q[:, 3:]]))),
+    ("radians", lambda p, r, q: own(p, r, np.hstack([q[:, :7], q[:, 7:] + 2]))),
+    ("metres", lambda p, r, q: own(p, r, np.hstack([39.37 * q[:, :3], q[:, 3:]]))),
     ("--quat-order xyzw", lambda p, r, q: own(p, r, np.hstack([q[:, :3], q[:, 3:7][:, XYZW], q[:, 7:]]))),
     ("Isaac order", lambda p, r, q: save_csv(p, np.hstack([q[:, :7], q[:, 7:][:, ISAAC]]))),
     ("all zero", zero_bodies),
     ("all zero", lambda p, r, q: writers.sonic(p, r, edited(q, np.s_[:, :3], 0))),
     ("human", lambda p, r, q: save_npz(p, posed_joints=np.zeros((9, 22, 3)))),
-    ("no known motion layout: it holds poses, betas", lambda p, r, q: save_npz(p, poses=q, betas=q)),
+    ("no known motion layout: it holds obs, actions", lambda p, r, q: save_npz(p, obs=q, actions=q)),
     ("no 'root_pos'", lambda p, r, q: save_npz(p, dof_pos=q[:, 7:])),
     ("too large", lambda p, r, q: p.write_bytes(pickle.dumps({"frames": [[[0.0] * 1000] * 1000] * 1000}))),
 ]

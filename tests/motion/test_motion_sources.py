@@ -30,6 +30,17 @@ def test_globs_and_builtins_come_in_the_order_given(g1, library):
     assert names(g1, library / "a/*") == ["a_take", "a_take_2"]
 
 
+def test_a_file_that_may_be_a_motion_is_read_or_named(g1, tmp_path):
+    for name, kind in {"a.json": "json", "b.csv.gz": "gzip", "c.txt": "unitree", "d.pickle": "gmr_4"}.items():
+        WRITERS[kind][0](tmp_path / name, g1, motion(g1))
+    (tmp_path / "index.json").write_text('{"motions": [{"name": "a", "file": "a.json"}]}')
+    (tmp_path / "notes.txt").write_text("Taken on 1.2.2025")
+    said = []
+    assert [clip.name for clip in load_clips([str(tmp_path)], g1, notify=said.append)] == ["a", "b"]
+    assert said[0].startswith(f"Passed over {tmp_path / 'c.txt'}, {tmp_path / 'd.pickle'}. ")
+    assert names(g1, tmp_path / "*.json", tmp_path / "c.txt", tmp_path / "d.pickle") == ["a", "c", "d"]
+
+
 def test_a_name_is_no_pattern_and_no_terminal_escape(g1, tmp_path):
     path = tmp_path / "[red]\x1b[2J.npz"
     WRITERS["own"][0](path, g1, motion(g1))

@@ -70,9 +70,9 @@ def test_a_bad_cell_is_located(g1, tmp_path, line, column, cell, cause):
 def test_a_table_of_something_else_is_refused(g1, tmp_path):
     rows, names = unitree_rows(motion(g1)), ROOT_NAMES + g1.joint_names
     for table, header, cause in [
-        (rows[:, :30], [], "30 columns, and this robot needs 36"),
+        (rows[:, :31], [], "31 columns, and this robot needs 36"),
         (rows, [name.replace("waist", "spine") for name in names], "another robot"),
-        (np.column_stack([np.arange(60) / 30, rows]), ["time", *"abcdefg", *names[7:]], "Besides the joints"),
+        (np.column_stack([np.arange(60) / 30, rows]), [*"abcdefgh", *names[7:]], "Besides the joints"),
         (np.column_stack([np.r_[:9, 10:61], rows]), ["Frame", *names], "Frame 10 follows frame 8"),
     ]:
         save_csv(tmp_path / "a.csv", table, header)

@@ -17,6 +17,7 @@ import numpy as np
 from rl_ext.errors import UsageError, require
 
 _STORAGES = {"Double": "f8", "Float": "f4", "Half": "f2", "Long": "i8", "Int": "i4", "Byte": "u1", "Bool": "?"}
+_TORCH_MAGIC = 0x1950A86A20F9469CFC6C  # Opens torch's format from before zip, which a pickled tensor still uses.
 
 
 class _Dtype:
@@ -80,7 +81,13 @@ _ALLOWED: dict[str, Any] = {
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # How protocol 2 spells bytes.
     "__builtin__.bytes": lambda: b"",
     "collections.OrderedDict": lambda: {},
+    "collections.defaultdict": lambda *_: {},
+    "builtins.list": None,  # A defaultdict's argument.
+    "__builtin__.list": None,
+    "pathlib.PosixPath": lambda *parts: "/".join(parts),
     "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    "torch.storage._load_from_bytes": lambda data: unpickle(data),
     "protomotions.simulator.base_simulator.simulator_state.StateConversion": lambda _: None,
     **{f"torch.{name}Storage": code for name, code in _STORAGES.items()},
 }
@@ -121,10 +128,41 @@ class _Unpickler(pickle._Unpickler):  # The Python one: the C one has no hook fo
     }
 
 
+class _OldTorch(_Unpickler):
+    """Reads on from the magic number: two headers, the content, the storages' keys, and then their bytes."""
+
+    def __init__(self, stream: io.BytesIO, size: int) -> None:
+        super().__init__(stream, None)
+        self._room = size
+        self._storages: dict[str, np.ndarray] = {}
+
+    def persistent_load(self, pid: Any) -> np.ndarray:
+        _, code, key, _, count, *_ = pid
+        if key not in self._storages:
+            self._room -= count * np.dtype(code).itemsize
+            if code not in _STORAGES.values() or count < 0 or self._room < 0:
+                raise pickle.UnpicklingError("more storage than the file holds")
+            self._storages[key] = np.zeros(count, code)  # Tensors are views of it, so it can be filled later.
+        return self._storages[key]
+
+    def content(self) -> Any:
+        _version, _platform, content, keys = (self.load() for _ in range(4))
+        for key in keys:
+            storage = self._storages.pop(key)
+            self._stream.read(8)  # Its length, again.
+            if self._stream.readinto(storage.data) != storage.nbytes:
+                raise EOFError
+        if self._storages:
+            raise EOFError
+        return content
+
+
 def unpickle(data: bytes, read_storage: Callable[[str], bytes] | None = None) -> Any:
     """Return a pickle's content, in which `np.asarray` gives each array. `read_storage` finds torch's tensors."""
     try:
-        return _Unpickler(io.BytesIO(data), read_storage).load()
+        stream = io.BytesIO(data)
+        content = _Unpickler(stream, read_storage).load()
+        return _OldTorch(stream, len(data)).content() if type(content) is int and content == _TORCH_MAGIC else content
     except UsageError:
         raise
     except Exception as error:  # A damaged pickle can fail in any way.

@@ -1,59 +1,74 @@
-"""Unitree (xyzw) and Kimodo (wxyz) CSV: position, quaternion and joints in each row."""
+"""A table with position, quaternion and joints in each row: Unitree's (xyzw) and Kimodo's (wxyz)."""
 
 import re
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from rl_ext.errors import UsageError, require
-from rl_ext.motion.options import Layout, QuatOrder
-from rl_ext.motion.readers.orders import TO_WXYZ, decide_order, root_quat, unnamed_joints
-from rl_ext.motion.readers.source import Motion, Source, joint_key
+from rl_ext.errors import require
+from rl_ext.motion.options import QuatOrder, ReadOptions
+from rl_ext.motion.readers.qpos_npz import without_objects
+from rl_ext.motion.readers.source import Source, Stored, joint_key, unit_error
+from rl_ext.motion.readers.tables import Table, without_counter
 from rl_ext.motion.text import some
 
-_LAYOUTS: dict[QuatOrder, Layout] = {"xyzw": "unitree_csv", "wxyz": "kimodo_csv"}
 _ROOT_COLUMN = r"(?:root|base|pelvis)?(?:(q|quat|rot|ori|orientation)|p|pos|position|t|trans)?([wxyz])"
+_TIME_COLUMN = r"(t|time|timestamp)(s|sec|seconds|ms)?|seconds"
 
 
-def read(source: Source) -> Motion:
-    root, named_order, joints = _columns(source)
-    pos, quat = root[:, :3], root[:, 3:]
-    asked = source.options.quat_order or next(
-        (o for o, name in _LAYOUTS.items() if name == source.options.layout), None
-    )
-    if asked:
-        return Motion(_LAYOUTS[asked], pos, root_quat(source, pos, quat, joints, asked), joints, 30)
-    order = decide_order(source, pos, quat, joints) or named_order
-    if order is None:
-        raise UsageError(
-            "Its feet do not show whether its quaternions are xyzw or wxyz. "
-            "Give --layout unitree_csv (xyzw) or --layout kimodo_csv (wxyz)."
-        )
-    return Motion(_LAYOUTS[order], pos, quat[:, TO_WXYZ[order]], joints, 30)
+def table_fields(table: Table, options: ReadOptions) -> dict[str, Any]:
+    """Return a table as named fields, with its time apart and without its frame numbers."""
+    require(len(table.values) >= 2, "It has one frame, and a motion needs two or more.")
+    clocks = [
+        i for i, name in enumerate(table.header) if re.fullmatch(_TIME_COLUMN, re.sub(r"[\W_]", "", name.lower()))
+    ]
+    fields: dict[str, Any] = {"title": table.title}
+    if clocks:
+        fields["time"] = table.values[:, clocks[0]]
+    first, last = options.columns or (1, table.values.shape[1])
+    require(last <= table.values.shape[1], f"It has {table.values.shape[1]} columns, so --columns cannot reach {last}.")
+    kept = [i for i in range(first - 1, last) if i not in clocks]
+    require(kept, "It has no columns but its time.")
+    table = without_counter(Table(table.values[:, kept], [table.header[i] for i in kept if table.header]))
+    values = table.values
+    if not table.header and _starts_with_time(values):
+        return fields | {"time": values[:, 0], "table": values[:, 1:], "header": []}
+    return fields | {"table": values, "header": table.header}
 
 
-def _columns(source: Source) -> tuple[np.ndarray, QuatOrder | None, np.ndarray]:
-    """Return the root's seven columns, their quaternion order if the header gives it, and the joints."""
-    values, header = source.array("table", None), source.fields["header"]
+def _starts_with_time(values: np.ndarray) -> bool:
+    """An unnamed clock rises, and pushes the quaternion one column to the right."""
+    rises = values.shape[1] > 8 and (np.diff(values[:, 0]) > 0).all()
+    return bool(rises and unit_error(values[:, 4:8]) < 2e-3 < unit_error(values[:, 3:7]))
+
+
+def read(source: Source) -> Stored:
+    values = source.array("table", None)
+    header = source.fields["header"]
+    require(values.shape[1] > 7, f"It has {values.shape[1]} columns, too few for a root and joints.")
     keys = {joint_key(name) for name in source.robot.joint_names}
     others = [i for i, name in enumerate(header) if joint_key(name) not in keys]
     root, order = _named_root(header)
     # A header may merely number the joints. One that names them must name this robot's.
-    if len(others) == len(header) and not any(re.search("hip|knee|thigh", name.lower()) for name in header):
-        require(
-            values.shape[1] == 7 + len(keys),
-            f"It has {values.shape[1]} columns, and this robot needs {7 + len(keys)}: position 3, quaternion 4 and "
-            f"{len(keys)} joints. Remove other columns, retarget it, or give --robot.",
-        )
-        root = root or list(range(7))
-        return values[:, root], order, unnamed_joints(source, np.delete(values, root, axis=1), "MuJoCo")
-    rest = [i for i in range(len(header)) if i not in (root or others[:7])]
-    joints = source.by_name(values[:, rest], [header[i] for i in rest])
+    named = len(others) < len(header) or any(re.search("hip|knee|thigh", name.lower()) for name in header)
+    leading = next((i for i in range(len(header)) if i not in others), 7)  # The columns before the first joint.
     require(
-        root or len(others) == 7,
+        root or not named or 7 in (len(others), leading),
         f"Besides the joints it has the columns {some([header[i] for i in others], 9)}. "
         "Keep only position (3) and quaternion (4), or call them x, y, z, qx, qy, qz and qw.",
     )
-    return values[:, root or others], order, joints
+    root = root or (others[:7] if named else list(range(7)))
+    joints = np.delete(values, root, axis=1)
+    names = [name for i, name in enumerate(header) if i not in root] if named else source.joint_names()
+    if not names and joints.shape[1] == len(keys) + 7:
+        joints = without_objects(source, joints)
+    if joints.shape[1] not in (len(keys), 29):  # Kimodo writes nothing but the 29 joints.
+        order = order or "xyzw"
+    pos = values[:, root[:3]]
+    quat = values[:, root[3:]]
+    stored = Stored("unitree_csv", pos, quat, joints, order, 30, names, joint_set="g1_23_unitree")
+    return replace(stored, contacts=True, quat_is_hint=True)
 
 
 def _named_root(header: list[str]) -> tuple[list[int], QuatOrder | None]:

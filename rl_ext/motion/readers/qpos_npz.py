@@ -4,45 +4,53 @@ import numpy as np
 
 from rl_ext.errors import require
 from rl_ext.motion.options import Layout
-from rl_ext.motion.readers.orders import root_quat, unnamed_joints
-from rl_ext.motion.readers.source import Motion, Source
+from rl_ext.motion.readers.source import Source, Stored, joint_key, unit_error
+
+_OBJECT = "left out the object that the robot handles"
 
 
-def read(source: Source) -> Motion:
+def read(source: Source) -> Stored:
     qpos = source.array("qpos", None)
     require(qpos.shape[1] > 7, f"Its 'qpos' has {qpos.shape[1]} columns, too few for a root and joints.")
-    if "joint_names" in source.fields:
-        return read_named(source, qpos, "rl_ext_npz", None)
-    joints = unnamed_joints(source, _without_object(source, qpos, len(source.robot.joint_names)), "MuJoCo")
-    layout = _layout(source, qpos)
-    pos, quat = (qpos[:, :3], qpos[:, 3:7]) if layout == "retargeter_npz" else (qpos[:, 4:7], qpos[:, :4])
-    return Motion(layout, pos, root_quat(source, pos, quat, joints, "wxyz"), joints, 30)
+    if names := source.joint_names():
+        return read_named(source, qpos, names, "rl_ext_npz", None)
+    joints = qpos[:, 7:]
+    if joints.shape[1] != len(source.robot.joint_names):
+        joints = without_objects(source, joints)
+    if _layout(source, qpos) == "omniretarget_npz":
+        return Stored("omniretarget_npz", qpos[:, 4:7], qpos[:, :4], joints, "wxyz", 30)
+    return Stored("retargeter_npz", qpos[:, :3], qpos[:, 3:7], joints, "wxyz", 30)
 
 
-def read_named(source: Source, qpos: np.ndarray, layout: Layout, usual_fps: float | None) -> Motion:
-    """Read MuJoCo's `qpos`, whose joints are listed in the field `joint_names`."""
-    names = source.names("joint_names")
-    joints = source.by_name(_without_object(source, qpos, len(names)), names)
-    return Motion(layout, qpos[:, :3], root_quat(source, qpos[:, :3], qpos[:, 3:7], joints, "wxyz"), joints, usual_fps)
+def read_named(source: Source, qpos: np.ndarray, names: list[str], layout: Layout, usual_fps: float | None) -> Stored:
+    """Read MuJoCo's `qpos`. A model's own list of joints also names the free ones, which have seven columns each."""
+    joints = qpos[:, 7:]
+    if joints.shape[1] != len(names):
+        joints = without_objects(source, joints)
+    objects = (qpos.shape[1] - 7 - joints.shape[1]) // 7
+    if objects and len(names) >= joints.shape[1] + objects:
+        known = set(map(joint_key, source.robot.joint_names))
+        names = names if known & set(map(joint_key, names[-objects:])) else names[:-objects]
+    if not objects and "object_pos_w" in source.fields:
+        source.notes.append(_OBJECT)
+    return Stored(layout, qpos[:, :3], qpos[:, 3:7], joints, "wxyz", usual_fps, names)
 
 
-def _without_object(source: Source, qpos: np.ndarray, joints: int) -> np.ndarray:
-    """Return the joint columns. After them may come the free joint of an object."""
-    tail = qpos[:, 7 + joints :]
-    trailing = tail.shape[1] == 7 and min(_unit_error(tail[:, :4]), _unit_error(tail[:, 3:])) < 0.1
-    if trailing or "object_pos_w" in source.fields:
-        source.notes.append("left out the object that the robot handles")
-    return qpos[:, 7 : 7 + joints] if trailing else qpos[:, 7:]
-
-
-def _unit_error(columns: np.ndarray) -> float:
-    return float(np.abs(np.linalg.norm(columns, axis=1) - 1).mean())
+def without_objects(source: Source, columns: np.ndarray) -> np.ndarray:
+    """Drop the free joints of objects from the end of `columns`: a position and a quaternion, in either order."""
+    width = columns.shape[1]
+    while columns.shape[1] > 7 and min(unit_error(columns[:, -7:-3]), unit_error(columns[:, -4:])) < 2e-3:
+        columns = columns[:, :-7]
+    if columns.shape[1] < width:
+        source.notes.append(_OBJECT)
+    return columns
 
 
 def _layout(source: Source, qpos: np.ndarray) -> Layout:
     if source.options.layout in ("retargeter_npz", "omniretarget_npz"):
         return source.options.layout
-    first, second = _unit_error(qpos[:, :4]), _unit_error(qpos[:, 3:7])
+    first = unit_error(qpos[:, :4])
+    second = unit_error(qpos[:, 3:7])
     require(
         max(first, second) > 1e-3,
         "Its quaternion could come before or after its position. "

@@ -7,9 +7,8 @@ import numpy as np
 
 from rl_ext.errors import UsageError, require
 from rl_ext.motion.readers.containers import open_file
-from rl_ext.motion.readers.orders import root_quat, unnamed_joints
-from rl_ext.motion.readers.source import Motion, Source
-from rl_ext.motion.readers.tables import Table
+from rl_ext.motion.readers.source import Source, Stored
+from rl_ext.motion.readers.tables import Table, without_counter
 
 _NEEDED = ("joint_pos.csv", "body_pos.csv", "body_quat.csv")
 PARTS = (*_NEEDED, "joint_vel.csv", "body_lin_vel.csv", "body_ang_vel.csv", "metadata.txt", "info.txt")
@@ -29,7 +28,7 @@ def open_folder(folder: Path) -> dict[str, np.ndarray]:
                 raise UsageError("It is not a table of numbers.")
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
-        fields[name] = _in_header_order(table)
+        fields[name] = _in_header_order(without_counter(table))
     return fields
 
 
@@ -40,9 +39,9 @@ def _in_header_order(table: Table) -> np.ndarray:
     return table.values[:, sorted(range(len(keys)), key=keys.__getitem__)] if found and all(found) else table.values
 
 
-def read(source: Source) -> Motion:
-    joints = unnamed_joints(source, source.array("joint_pos.csv", None), "Isaac")
+def read(source: Source) -> Stored:
+    joints = source.array("joint_pos.csv", None)
     pos, quat = source.array("body_pos.csv", None)[:, :3], source.array("body_quat.csv", None)[:, :4]
     require(pos.shape[1] == 3 and quat.shape[1] == 4, "body_pos.csv needs 3 columns for the root, and body_quat.csv 4.")
     require(pos.any(), "body_pos.csv is all zero, so it holds no path for the root. Export it again with one.")
-    return Motion("sonic_folder", pos, root_quat(source, pos, quat, joints, "wxyz"), joints, 50)
+    return Stored("sonic_folder", pos, quat, joints, "wxyz", 50, joint_order="Isaac")

@@ -3,27 +3,53 @@
 import math
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from rl_ext.errors import UsageError, require
-from rl_ext.motion.options import Layout, ReadOptions
-from rl_ext.motion.readers.containers import MAX_BYTES
-from rl_ext.motion.text import some
+from rl_ext.errors import require
+from rl_ext.motion.options import JointSet, Layout, QuatOrder, ReadOptions
+from rl_ext.motion.readers.containers import as_array
 from rl_ext.sim.robot import Robot
 
+JointOrder = Literal["MuJoCo", "Isaac"]
+NAME_KEYS = ("joint_names", "dof_names")
 
-class Motion(NamedTuple):
-    """A file's motion in our convention: metres, radians, z up, wxyz and the robot's joint order."""
+
+class Bodies(NamedTuple):
+    """The positions of links that a file also holds. They are only evidence of how to read the rest."""
+
+    offsets: np.ndarray  # [T, B, 3], from the root
+    names: list[str] | None
+    in_root_frame: bool = False
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A motion as its file holds it, with what its layout leads one to expect. None means that either may be."""
 
     layout: Layout
     pos: np.ndarray  # [T, 3]
     quat: np.ndarray  # [T, 4]
-    joints: np.ndarray  # [T, J]
-    usual_fps: float | None  # For a file that holds no rate.
+    joints: np.ndarray  # [T, columns]
+    quat_order: QuatOrder | None
+    usual_fps: float | None
+    names: list[str] | None = None
+    """Of the columns of `joints`."""
+    joint_order: JointOrder | None = "MuJoCo"
+    joint_set: JointSet | None = None
+    """The usual one, where two have as many joints."""
+    bodies: Bodies | None = None
+    axes: np.ndarray | None = None
+    """[columns, 3]: how far each joint turns about x, y and z."""
+    contacts: bool = False
+    """Whether a contact value for each foot may follow the joints."""
+    quat_is_ours: bool = False
+    """The reader computed `quat`, so its order is in no doubt."""
+    quat_is_hint: bool = False
+    """A header gives `quat_order`. People add those by hand, so the feet overrule it."""
 
 
 @dataclass
@@ -36,30 +62,24 @@ class Source:
     notes: list[str] = field(default_factory=list)
     frames: int | None = None
 
+    def find(self, *keys: str) -> str | None:
+        """Return the first of `keys` that has a value."""
+        return next((key for key in keys if self.fields.get(key) is not None), None)
+
     def raw(self, key: str) -> np.ndarray:
         """Return a field as an array of any type."""
-        value = item = self.fields.get(key)
+        value = self.fields.get(key)
         require(value is not None, f"It has no {key!r}, which its layout needs.")
-        size = 1  # A small pickle can describe a vast array, by repeating one list or with a stride of zero.
-        for _ in range(4):
-            if isinstance(item, list | tuple) and item:
-                size, item = size * len(item), item[0]
-        require(not isinstance(item, list | tuple) or not item, f"Its {key!r} is nested too deeply to be a motion.")
-        require(
-            size * np.size(np.asarray(item)) <= MAX_BYTES // 4,
-            f"Its {key!r} is too large. Split it into shorter clips.",
-        )
-        try:
-            return np.asarray(value)
-        except ValueError:
-            raise UsageError(f"The rows of its {key!r} differ in length.") from None
+        return as_array(value, repr(key))
 
     def array(self, key: str, *shape: int | None) -> np.ndarray:
         """Return a field as finite floats [T, *shape], with the same T as the others. None fits any length."""
         values = self.raw(key)
         require(values.dtype.kind in "fiu", f"Its {key!r} does not hold numbers.")
-        if values.ndim == len(shape) + 2 and len(values) == 1:  # A batch of one.
+        if values.ndim > len(shape) + 1 and len(values) == 1:  # A batch of one.
             values = values[0]
+        if values.ndim > len(shape) + 1 and values.shape[-1] == 1:
+            values = values[..., 0]
         wanted = ", ".join(["frames", *("any" if n is None else str(n) for n in shape)])
         fits = values.ndim == len(shape) + 1 and all(
             n in (None, m) for n, m in zip(shape, values.shape[1:], strict=True)
@@ -70,7 +90,7 @@ class Source:
         require(len(values) == self.frames, f"Its {key!r} has {len(values)} frames, and other fields {self.frames}.")
         with np.errstate(invalid="ignore"):
             values = values.astype(np.float64)
-        bad = ~(np.abs(values) < 1e9).reshape(len(values), -1).all(1)
+        bad = ~(np.abs(values) < 1e15).reshape(len(values), -1).all(1)  # Clocks count milliseconds since 1970.
         require(not bad.any(), f"Its {key!r} is NaN, infinite or absurdly large at frame {bad.argmax()}. Repair it.")
         return values
 
@@ -83,32 +103,23 @@ class Source:
             require((codes <= sys.maxunicode).all(), f"Its {key!r} is damaged. Copy the file again.")
         return [name.decode(errors="replace") if isinstance(name, bytes) else str(name) for name in values.tolist()]
 
-    def check_joint_count(self, count: int) -> None:
-        """Refuse a clip of another robot."""
-        wanted = len(self.robot.joint_names)
-        require(count == wanted, f"It has {count} joints and the robot has {wanted}. Retarget it, or give --robot.")
-
-    def by_name(self, joints: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """Return the columns of `joints`, which are called `names`, in the robot's order."""
-        require(joints.shape[1] == len(names), f"It names {len(names)} joints but holds {joints.shape[1]}.")
-        exact = set(self.robot.joint_names) <= set(names)
-        found = list(names) if exact else [joint_key(name) for name in names]
-        wanted = self.robot.joint_names if exact else [joint_key(name) for name in self.robot.joint_names]
-        missing = [name for name, key in zip(self.robot.joint_names, wanted, strict=True) if key not in found]
-        extra = [name for name, key in zip(names, found, strict=True) if key not in wanted]
-        require(
-            not missing,
-            f"It is for another robot: of its {len(names)} joints, none is {some(missing)}. "
-            + (f"It has {some(extra)}. " if extra else "")
-            + "Retarget it, or give --robot.",
-        )
-        repeated = [key for key in wanted if found.count(key) > 1]
-        require(not repeated, f"It has more than one column for {some(repeated)}.")
-        if extra:
-            self.notes.append(f"left out what the robot lacks: {some(extra)}")
-        return joints[:, [found.index(key) for key in wanted]]
+    def joint_names(self) -> list[str] | None:
+        """Return the names of the joints, if the file or one beside it gives them."""
+        key = self.find(*NAME_KEYS)
+        return self.names(key) if key else None
 
 
 def joint_key(name: str) -> str:
     """Reduce a joint's name to what tools agree on: "robot/Left_Knee_joint_dof" gives "leftknee"."""
-    return re.sub(r"(joint)?(dof)?$", "", re.sub(r"[\W_]", "", name.rpartition("/")[2].lower()))
+    name = re.sub(r"[(\[](rad|deg|m|cm|mm)\w*[)\]]", "", name.rpartition("/")[2].lower())
+    return re.sub(r"(joint)?(dof)?$", "", re.sub(r"[\W_]", "", name))
+
+
+def sample(frames: int, most: int) -> np.ndarray:
+    """Return up to `most` frames, spread evenly. Evidence needs no more, however long the clip."""
+    return np.linspace(0, frames - 1, min(frames, most)).astype(int)
+
+
+def unit_error(columns: np.ndarray) -> float:
+    """Return how far four columns are from being unit quaternions, on average."""
+    return float(np.abs(np.linalg.norm(columns, axis=1) - 1).mean())

@@ -17,10 +17,11 @@ _MOST_TITLE_LINES = 100
 
 @dataclass(frozen=True)
 class Table:
-    """Finite numbers [T, C]. `header` has C names, or none."""
+    """Numbers [T, C]. `header` has C names, or none. `title` is the other text above the rows."""
 
     values: np.ndarray
     header: list[str]
+    title: str = ""
 
 
 def parse_table(text: Iterable[str]) -> Table:
@@ -33,7 +34,8 @@ def parse_table(text: Iterable[str]) -> Table:
     except csv.Error as error:
         raise UsageError(f"It is not a table of numbers ({error}).") from None
     header = next((names for names in headers if len(names) > columns[-1] and _is_header(names)), None)
-    return _without_counter(Table(values, [header[column].strip() for column in columns] if header else []))
+    title = "".join(line for line, names in zip(above, headers, strict=True) if names is not header)
+    return Table(values, [header[column].strip() for column in columns] if header else [], title)
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -109,7 +111,7 @@ def _require_number(cell: str, line: int, column: int) -> float:
     return value
 
 
-def _without_counter(table: Table) -> Table:
+def without_counter(table: Table) -> Table:
     """Drop leading columns that number the frames."""
     values, header = table.values, table.header
     require(len(values) >= 2, "It has one frame, and a motion needs two or more.")
@@ -119,4 +121,4 @@ def _without_counter(table: Table) -> Table:
             before, after = values[row : row + 2, 0]
             raise UsageError(f"Frame {after:g} follows frame {before:g}. Rows are missing, repeated or out of order.")
         values, header = values[:, 1:], header[1:]
-    return Table(values, header)
+    return Table(values, header, table.title)
