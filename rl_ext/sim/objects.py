@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -20,6 +22,7 @@ _SIZES = {
     "cylinder": ("radius", "half length"),
     "ellipsoid": ("radius x", "radius y", "radius z"),
 }
+_CORNERS = np.array(list(product((-1, 1), repeat=3)))
 _COLOUR = (0.95, 0.45, 0.1, 1.0)
 _FRICTION = 0.8
 _ROLLING_FRICTION = 0.05
@@ -39,7 +42,7 @@ class FreeObject(Checked):
     friction: float | None = None
     """Sliding friction against all that it touches. By default the file's, or 0.8."""
     rolling_friction: float | None = None
-    """The force that slows rolling, as a share of the weight. By default the file's, or 0.05, and 0 for a box."""
+    """Roughly the share of its weight that slows its rolling. By default the file's, or 0.05, and 0 for a box."""
     rgba: tuple[float, float, float, float] | None = None
     """Colour and opacity, each from 0 to 1. By default the file's, or orange."""
 
@@ -78,7 +81,10 @@ def read_object(path: str) -> dict[str, Any]:
                 assets[item.file] = source.read_bytes()
         spec.meshdir = spec.texturedir = ""
         spec.assets = assets
-        return {"xml": spec.to_xml(), "assets": assets}
+        model = ElementTree.fromstring(spec.to_xml())
+        for settings in [child for child in model if child.tag in ("option", "size", "visual", "statistic")]:
+            model.remove(settings)  # The robot's hold for the whole world.
+        return {"xml": ElementTree.tostring(model, "unicode"), "assets": assets}
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot load the object {path}: {error}") from None
 
@@ -119,11 +125,15 @@ def extent(spec: mujoco.MjSpec) -> tuple[float, float]:
     model = spec.compile()
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
-    solid = (model.geom_contype | model.geom_conaffinity) != 0
-    rotations = data.geom_xmat[solid].reshape(-1, 3, 3)
-    centres = data.geom_xpos[solid] + np.einsum("gij,gj->gi", rotations, model.geom_aabb[solid, :3])
-    halves = np.einsum("gij,gj->gi", np.abs(rotations), model.geom_aabb[solid, 3:])
-    return float((halves - centres)[:, 2].max()), float((np.abs(centres) + halves)[:, :2].max())
+    points = []
+    for geom in np.flatnonzero(model.geom_contype | model.geom_conaffinity):
+        local = model.geom_aabb[geom, :3] + _CORNERS * model.geom_aabb[geom, 3:]
+        if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH:  # Its box is along its principal axes, and loose.
+            mesh = model.geom_dataid[geom]
+            local = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        points.append(data.geom_xpos[geom] + local @ data.geom_xmat[geom].reshape(3, 3).T)
+    outline = np.concatenate(points)
+    return -outline[:, 2].min(), np.abs(outline[:, :2]).max()
 
 
 def _from_shape(cfg: FreeObject) -> mujoco.MjSpec:

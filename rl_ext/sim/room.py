@@ -38,7 +38,7 @@ def _falls(world: World, model: mujoco.MjModel) -> Iterator[mujoco.MjData]:
     """Yield each time step as the robot is shoved over in every direction, on the hardest patches of any terrain."""
     rng = np.random.default_rng(0)
     data = mujoco.MjData(model)
-    standing = world.robot.standing
+    standing = world.robot.qpos_of(world.robot.standing)
     targets = standing[model.jnt_qposadr[model.actuator_trnid[:, 0]]]
     spawns = world.ground.spawns[-1] if world.ground else np.zeros((1, 3))
     for fall, heading in enumerate(np.linspace(0, 2 * np.pi, _FALLS, endpoint=False)):

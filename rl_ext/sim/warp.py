@@ -15,10 +15,13 @@ from rl_ext.errors import UsageError
 from rl_ext.sim.engine import DERIVED_FIELDS, blank_history, check_field_names, engine_model, field_values
 from rl_ext.sim.protocol import READINGS, Contact, Reading, SimCfg
 from rl_ext.sim.room import measure_room
+from rl_ext.sim.warp_ground import ground_filter
 from rl_ext.sim.world import World
 
 _DIVERGED = int(mjw.OverflowType.BADQACC)
-_OUT_OF_ROOM = int(mjw.OverflowType.ALL) & ~(_DIVERGED | mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS)
+# More room cures none of these. The last is a wide geom that covers more cells than Warp looks at.
+_HARMLESS = int(mjw.OverflowType.ITERATIONS | mjw.OverflowType.LS_ITERATIONS | mjw.OverflowType.HFIELD)
+_OUT_OF_ROOM = int(mjw.OverflowType.ALL) & ~(_DIVERGED | _HARMLESS)
 # Warp marks the fields that can have a value for each world with a first dimension of "*".
 _VARIABLE = {field.name for field in dataclasses.fields(mjw.Model) if getattr(field.type, "shape", ())[:1] == ("*",)}
 
@@ -135,4 +138,6 @@ def _upload(
         raise UsageError(f"Warp cannot run this model: {error} Use --backend native.") from None
     warp_model.opt.warn_overflow = 0  # `faults` reports them.
     warp_model.opt.contact_sensor_maxmatch = max(warp_model.opt.contact_sensor_maxmatch, contacts)
+    if world.ground:
+        warp_model.callback.contactfilter = ground_filter(world.ground, model.geom("floor").id)
     return warp_model, mjw.make_data(model, num_worlds, nconmax=contacts, njmax=rows)

@@ -88,7 +88,7 @@ class World:
 
     def _standing(self) -> mujoco.MjData:
         data = mujoco.MjData(self.robot.model)
-        data.qpos = self.robot.standing
+        data.qpos = self.robot.qpos_of(self.robot.standing)
         mujoco.mj_kinematics(self.robot.model, data)
         return data
 
