@@ -33,8 +33,7 @@ class NativeSim:
         check_field_names(model, fields, MODEL_FIELDS, "native")
         model.opt.solver = mujoco.mjtSolver.mjSOL_PGS if cfg.solver == "pgs" else mujoco.mjtSolver.mjSOL_NEWTON
         model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
-        if not world.objects:
-            model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # One robot is one island.
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)  # Slower, even with a dozen objects.
         self._substeps = cfg.substeps
         self._batch = batch = Batch(model, num_worlds, threads)
         self._diverged = np.zeros(num_worlds, bool)

@@ -73,7 +73,7 @@ def read_object(path: str) -> dict[str, Any]:
     require(file.is_file(), f"The object file {path} does not exist.")
     try:
         spec = mujoco.MjSpec.from_file(str(file))
-        assets = {}
+        assets: dict[str, bytes] = {}
         for folder, items in ((spec.meshdir, spec.meshes), (spec.texturedir, spec.textures)):
             for item in (item for item in items if item.file):
                 source = file.parent / folder / item.file
@@ -148,12 +148,12 @@ def _from_shape(cfg: FreeObject) -> mujoco.MjSpec:
 
 def _from_file(name: str, file: Mapping[str, Any]) -> mujoco.MjSpec:
     # All the parts of a world share one name space for files.
-    assets = {f"rl_ext_{name.encode().hex()}_{key}": data for key, data in file["assets"].items()}
+    prefix = f"rl_ext_{name.encode().hex()}_"
     spec = mujoco.MjSpec.from_string(file["xml"])
     for item in (*spec.meshes, *spec.textures):
         if item.file:
-            item.file = f"rl_ext_{name.encode().hex()}_{item.file}"
-    spec.assets = assets
+            item.file = prefix + item.file
+    spec.assets = {prefix + key: data for key, data in file["assets"].items()}
     require(len(spec.bodies) == 2, f"Its model must have one body, and has {len(spec.bodies) - 1}.")
     body = spec.worldbody.first_body()
     require(

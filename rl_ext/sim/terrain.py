@@ -62,6 +62,8 @@ class Ground:
         pairs = [pair for pair in spec.pairs if "floor" in (pair.geomname1, pair.geomname2)]
         for index, (axis, sign) in enumerate([(0, 1), (0, -1), (1, 1), (1, -1)]):
             slab = spec.worldbody.add_geom(name=f"rl_ext/floor_{index}", type=mujoco.mjtGeom.mjGEOM_BOX)
+            slab.meshname = ""  # Whatever the robot's defaults say.
+            slab.fromto[0] = np.nan
             slab.pos = [*centre, self.heights[0, 0] - _THICKNESS / 2]
             slab.pos[axis] += sign * (half[axis] + FLOOR_WIDTH / 2)
             slab.size = [half[0], half[1] + FLOOR_WIDTH, _THICKNESS / 2]
