@@ -12,6 +12,9 @@ from rl_ext.sim.world import World
 _FALLS = 12
 _SECONDS = 1.5
 _HEADROOM = 1.25
+_LEAST_CONTACTS = 24
+_LEAST_ROWS = 96
+_CONTACTS_PER_PAIR = 4  # The most that Warp keeps for two geoms. The native engine finds dozens on a height field.
 _OBJECT_CONTACTS = 2  # That each object may gain by touching the robot or another object.
 
 
@@ -23,15 +26,17 @@ def measure_room(world: World, model: mujoco.MjModel, friction_loss: bool = Fals
     contacts = contact_rows = fixed_rows = 0
     with quiet_engine:
         for data in _falls(world, copy.copy(model)):
-            contacts = max(contacts, data.ncon)
-            contact_rows = max(contact_rows, data.nefc - data.ne - data.nf - data.nl)
+            _, firsts, counts = np.unique(data.contact.geom, axis=0, return_index=True, return_counts=True)
+            counts = counts.clip(max=_CONTACTS_PER_PAIR)
+            contacts = max(contacts, counts.sum())
+            contact_rows = max(contact_rows, counts @ _rows(data.contact.dim[firsts]))
             fixed_rows = max(fixed_rows, data.ne + data.nf)
     touches = _OBJECT_CONTACTS * len(world.objects)
     contacts += touches
-    contact_rows += touches * 2 * (int(model.geom_condim.max()) - 1)
+    contact_rows += touches * _rows(model.geom_condim).max()
     limits = int(model.jnt_limited.sum() + model.tendon_limited.sum())
     rows = _HEADROOM * contact_rows + fixed_rows + limits + friction_loss * model.nv
-    return _round_up(_HEADROOM * contacts, 8), _round_up(rows, 16)
+    return max(_round_up(_HEADROOM * contacts, 8), _LEAST_CONTACTS), max(_round_up(rows, 16), _LEAST_ROWS)
 
 
 def _falls(world: World, model: mujoco.MjModel) -> Iterator[mujoco.MjData]:
@@ -59,5 +64,10 @@ def _falls(world: World, model: mujoco.MjModel) -> Iterator[mujoco.MjData]:
             yield data
 
 
+def _rows(dimensions: np.ndarray) -> np.ndarray:
+    """Return the constraint rows of each contact, with a pyramidal cone. An elliptic one has no more."""
+    return np.maximum(2 * (dimensions - 1), 1)
+
+
 def _round_up(count: float, multiple: int) -> int:
-    return multiple * max(int(np.ceil(count / multiple)), 1)
+    return multiple * int(np.ceil(count / multiple))

@@ -319,11 +319,24 @@ def test_warp_reports_too_little_room_for_contacts(g1, place):
     assert sim.faults()[1].any()
 
 
+@pytest.mark.parametrize("place", WARP)
+def test_warp_has_room_for_falls_on_every_kind_of_terrain(g1, place):
+    world, sim, _ = build_scene(g1, place)
+    qpos = np.tile(np.r_[g1.standing, world.resting.ravel()], (24, 1))
+    qpos[:, :3] += np.tile(world.ground.spawns[-1], (4, 1))
+    qpos[:, 0] -= 0.7  # By the platform's edge, and clear of the objects.
+    start(sim, qpos)
+    sim.push(sim.qpos.new_tensor(np.random.default_rng(0).normal(0, 1, (24, 6))))
+    for _ in range(50):
+        sim.step()
+    assert (sim.qpos[:, 2].cpu().numpy() < qpos[:, 2] - 0.4).mean() > 0.5
+    assert not torch.stack(sim.faults()).any()
+
+
 @pytest.mark.parametrize("crates", [0, 6])
-@pytest.mark.parametrize("terrain", [None, Terrain(levels=1)])
-def test_the_measured_room_holds_a_flailing_robot(g1, crates, terrain):
+def test_the_measured_room_holds_a_flailing_robot(g1, crates):
     crate = FreeObject(shape="box", size=(0.1, 0.1, 0.1), mass=1)
-    world = World(g1, {f"crate_{index}": crate for index in range(crates)}, terrain)
+    world = World(g1, {f"crate_{index}": crate for index in range(crates)})
     model = world.physics_model(2)
     contacts, rows = measure_room(world, model)
     rng = np.random.default_rng(1)

@@ -10,6 +10,7 @@ from rl_ext.sim.native import NativeSim
 from rl_ext.sim.objects import FreeObject
 from rl_ext.sim.protocol import SimCfg
 from rl_ext.sim.robot import Robot
+from rl_ext.sim.robot_cfg import RobotCfg, ServoCfg
 from rl_ext.sim.terrain import Terrain
 from rl_ext.sim.world import World
 
@@ -21,29 +22,24 @@ SIZES = {
     "cylinder": (0.3, 0.1),
     "ellipsoid": (0.3, 0.2, 0.1),
 }
-# Its shin is only drawn, and its foot touches the floor only through a contact pair.
-STILT = """<mujoco><default><geom contype="0" conaffinity="0"/></default><worldbody><body name="trunk">
-<freejoint/><geom size=".1"/><body name="shin"><joint name="hip" axis="0 1 0"/>
-<geom type="capsule" size=".03" fromto="0 0 0 0 0 -.5"/><body name="foot" pos="0 0 -.5">
-<joint name="ankle" axis="0 1 0"/>
-<geom name="sole" type="box" size=".2 .2 .05"/></body></body></body></worldbody>
-<contact><pair geom1="sole" geom2="floor" friction=".7 .7"/></contact>
-<worldbody><geom name="floor" type="plane" size="0 0 1"/></worldbody></mujoco>"""
-STILT_CFG = """mjcf = "stilt.xml"
-standing_height = 0.55
-anchor = "trunk"
-feet = ["foot"]
-foot_phases = [0.0]
-servos."*" = { kp = 300, kd = 10, torque_limit = 200 }
-"""
+# Its shin is only drawn, and its sole touches the floor only through a contact pair.
+STILT = """<mujoco><size memory="64K"/><default><geom contype="0" conaffinity="0"/></default><worldbody>
+<geom name="floor" type="plane" size="0 0 1"/>
+<body name="trunk"><freejoint/><geom size=".1"/>
+  <body name="shin"><joint name="hip" axis="0 1 0"/><geom type="capsule" size=".03" fromto="0 0 0 0 0 -.5"/>
+    <body name="foot" pos="0 0 -.5"><joint name="ankle" axis="0 1 0"/>
+      <geom name="sole" type="box" size=".2 .2 .05"/><geom size=".001" pos="0 .19 0" contype="1"/>
+</body></body></body></worldbody>
+<contact><pair geom1="sole" geom2="floor" friction=".7 .7"/></contact></mujoco>"""
 
 
 @pytest.fixture(scope="module")
-def stilt(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stilt")
-    (folder / "stilt.xml").write_text(STILT)
-    (folder / "stilt.toml").write_text(STILT_CFG)
-    return Robot.from_file(folder / "stilt.toml")
+def stilt():
+    servos = {"*": ServoCfg(kp=300, kd=10, torque_limit=200)}
+    cfg = RobotCfg(
+        mjcf="stilt", standing_height=0.55, anchor="trunk", feet=("foot",), foot_phases=(0.0,), servos=servos
+    )
+    return Robot(cfg, STILT, {})
 
 
 def standing(world):
@@ -116,7 +112,7 @@ def test_a_thrown_ball_does_not_pass_through_a_leg(request, robot, part, height)
     data.qpos[-7:-4] = [0.5, data.xpos[robot.feet[0], 1], height]
     data.qvel[-6] = -2
     mujoco.mj_step(model, data, 40)
-    assert data.qpos[-7] > 0, part
+    assert data.qpos[-7] > {"foot": 0.1, "shin": 0}[part]
 
 
 def test_objects_stack(g1):
@@ -250,6 +246,18 @@ def test_levels_get_evenly_harder_up_to_the_settings():
     assert np.sign(ground.spawns[1, :, 2]).tolist() == [0, 0, 1, -1, 1, -1]
     np.testing.assert_array_equal(terrain.generate().heights, ground.heights)
     assert (Terrain(seed=1).generate().heights != Terrain().generate().heights).any()
+
+
+def test_a_models_small_arena_does_not_limit_a_crowded_world(stilt):
+    crate = FreeObject(shape="box", size=(0.2, 0.2, 0.1))
+    world = World(stilt, {f"crate_{index}": crate for index in range(8)}, Terrain(kinds=("flat",), levels=1))
+    sim = NativeSim(world, SimCfg(), 1, 1)
+    qpos = torch.tensor(np.r_[stilt.standing, world.resting.ravel()]).float()[None]
+    sim.reset(torch.tensor([True]), qpos, torch.zeros_like(sim.qvel), qpos[:, 7:9])
+    for _ in range(10):
+        sim.step()
+    assert not torch.stack(sim.faults()).any()
+    torch.testing.assert_close(sim.qpos, qpos, atol=0.01, rtol=0)
 
 
 def test_a_robot_on_contact_pairs_stands_on_every_patch_and_beyond_with_its_own_friction(stilt):
