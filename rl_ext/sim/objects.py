@@ -40,7 +40,7 @@ class FreeObject(Checked):
     mjcf: str | None = None
     """The path of a model with one body, and no joint but an optional free one. It may use meshes."""
     friction: float | None = None
-    """Sliding friction against all that it touches. By default the file's, or 0.8."""
+    """Sliding friction against all that it touches. By default the file's, or 0.8. Warp needs 0, or at least 0.05."""
     rolling_friction: float | None = None
     """Roughly the share of its weight that slows its rolling. By default the file's, or 0.05, and 0 for a box."""
     rgba: tuple[float, float, float, float] | None = None
@@ -81,6 +81,7 @@ def read_object(path: str) -> dict[str, Any]:
                 assets[item.file] = source.read_bytes()
         spec.meshdir = spec.texturedir = ""
         spec.assets = assets
+        spec.compiler.savecompiled = False  # Compiled values are written with six digits.
         model = ElementTree.fromstring(spec.to_xml())
         for settings in [child for child in model if child.tag in ("option", "size", "visual", "statistic")]:
             model.remove(settings)  # The robot's hold for the whole world.
@@ -115,6 +116,8 @@ def object_spec(name: str, cfg: FreeObject, file: Mapping[str, Any] | None) -> m
         if rolling is not None:
             geom.condim = 6 if rolling else 3
             geom.friction[1:] = rolling * model.geom_aabb[geom.id, 3:].min()  # MuJoCo's is a lever arm.
+        if cfg.friction == 0:
+            geom.condim = 1  # A friction cone of no width is singular.
         if cfg.rgba is not None:
             geom.rgba = cfg.rgba
     return spec
@@ -168,5 +171,10 @@ def _from_file(name: str, file: Mapping[str, Any]) -> mujoco.MjSpec:
     if not body.joints:
         body.add_freejoint()
     body.mocap = False
-    body.pos = np.zeros(3)
+    # Keep the way up that the file gives the body, but not its place.
+    quat = spec.compile().body_quat[1].copy()
+    for item in (body, *world.frames):
+        item.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        item.pos = [0, 0, 0]
+        item.quat = quat if item is body else [1, 0, 0, 0]
     return spec

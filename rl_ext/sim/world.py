@@ -94,18 +94,20 @@ class World:
 
     def _resting_poses(self) -> np.ndarray:
         """Set the objects out in rows along y, one row behind the other."""
-        poses = np.tile([0.0, 0, 0, 1, 0, 0, 0], (len(self.objects), 1))
+        poses = np.zeros((len(self.objects), 7))
         if not self.objects:
             return poses
         model = self.robot.model
         front = (self._standing().geom_xpos[:, 0] + model.geom_rbound)[model.geom_bodyid > 0].max()
-        depths, radii = np.array([extent(self._object_spec(name)) for name in self.objects]).T
+        specs = [self._object_spec(name) for name in self.objects]
+        depths, radii = np.array([extent(spec) for spec in specs]).T
         pitch = 2 * radii.max() + _GAP
         per_row = int(np.ceil(np.sqrt(len(poses))))
         rows, places = np.divmod(np.arange(len(poses)), per_row)
         poses[:, 0] = front + _GAP + radii.max() + rows * pitch
         poses[:, 1] = (places - (per_row - 1) / 2) * pitch
         poses[:, 2] = depths
+        poses[:, 3:] = [spec.worldbody.first_body().quat for spec in specs]
         if self.ground:
             for pose, radius in zip(poses, radii + self.ground.resolution / 2, strict=True):
                 offsets = np.linspace(-radius, radius, int(2 * radius / self.ground.resolution) + 2)

@@ -132,11 +132,12 @@ def test_rolling_friction_slows_a_ball_as_the_textbook_says(g1, rolling):
     assert 2 - data.qvel[36] == pytest.approx(rolling * 9.81 / 1.4, rel=0.15, abs=0.01)  # A solid ball, after 1 s.
 
 
-def test_a_box_slides_by_its_own_friction(g1):
-    model, data = standing(World(g1, {"box": FreeObject(shape="box", size=(0.2, 0.2, 0.05), friction=0.1)}))
+@pytest.mark.parametrize("friction", [0.0, 0.1])
+def test_a_box_slides_by_its_own_friction(g1, friction):
+    model, data = standing(World(g1, {"box": FreeObject(shape="box", size=(0.2, 0.2, 0.05), friction=friction)}))
     data.qvel[36] = 2
     mujoco.mj_step(model, data, 100)
-    assert 2 - data.qvel[36] == pytest.approx(0.1 * 9.81, rel=0.1)
+    assert 2 - data.qvel[36] == pytest.approx(friction * 9.81, rel=0.1, abs=1e-6)
 
 
 @pytest.mark.filterwarnings("error")
@@ -157,6 +158,21 @@ def test_mesh_objects_keep_their_own_files_and_open_without_them(g1, tmp_path):
     mujoco.mj_step(model, data, 30)
     np.testing.assert_allclose(data.qpos[36:], world.resting.ravel(), atol=0.01)
     assert world.model.nmesh == 2
+
+
+@pytest.mark.parametrize(
+    "bodies",
+    [
+        '<body pos="1 2 3" euler="90 0 0">{}</body>',
+        '<frame pos="1 2 3" euler="30 0 0"><frame pos="1 1 1"><body euler="60 0 0">{}</body></frame></frame>',
+    ],
+)
+def test_an_object_rests_the_way_up_that_its_file_gives_it(g1, tmp_path, bodies):
+    log = bodies.format('<frame pos="0 .1 0"><geom type="cylinder" size=".05 .3"/></frame>')
+    (tmp_path / "log.xml").write_text(f"<mujoco><worldbody>{log}</worldbody></mujoco>", encoding="utf-8-sig")
+    world = World(g1, {"log": FreeObject(mjcf=str(tmp_path / "log.xml"))})
+    assert world.resting[0, 2:] == pytest.approx([0.05 - 0.1, 0.5**0.5, 0.5**0.5, 0, 0], abs=1e-5)
+    assert world.model.qpos0[36:] == pytest.approx(world.resting[0])
 
 
 @pytest.mark.parametrize(
