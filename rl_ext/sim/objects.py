@@ -98,14 +98,15 @@ def object_spec(name: str, cfg: FreeObject, file: Mapping[str, Any] | None) -> m
         model = spec.compile()
     except ValueError as error:
         raise UsageError(f"Cannot load the object {name!r}: {error}") from None
-    if cfg.mass is not None:
-        body.explicitinertial = True
-        body.mass = cfg.mass
-        body.inertia = model.body_inertia[1] * cfg.mass / model.body_mass[1]
-        body.ipos = model.body_ipos[1]
-        body.iquat = model.body_iquat[1]
-        body.fullinertia[:] = np.nan  # MuJoCo's mark for "not given".
-        spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    # State the inertia, as the compiler settings that it may come from do not all carry over to the world.
+    body.explicitinertial = True
+    body.mass = cfg.mass or model.body_mass[1]
+    body.inertia = model.body_inertia[1] * body.mass / model.body_mass[1]
+    body.ipos = model.body_ipos[1]
+    body.iquat = model.body_iquat[1]
+    body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    body.fullinertia[:] = np.nan  # MuJoCo's mark for "not given".
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
     rolling = cfg.rolling_friction
     if rolling is None and cfg.shape not in (None, "box"):
         rolling = _ROLLING_FRICTION
