@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 from tyro.conf import Positional
 
 import rl_ext.tasks.robots
+from rl_ext.motion.reference import Reference
 from rl_ext.motion.sources import load_clips
-from rl_ext.policy.trials import Reference
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import CONTROL_DT
 

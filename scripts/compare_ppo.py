@@ -20,9 +20,8 @@ from pathlib import Path
 import numpy as np
 import tyro
 from matplotlib.figure import Figure
-from tyro.conf import Positional
-
 from rl_ext.cli.commands import parse_train
+from tyro.conf import Positional
 
 POINTS = 40  # Of each curve. A final score is the mean of the last two.
 SAVING = 1.5

@@ -1,15 +1,17 @@
-"""Cut a run down to its weights and config, as `rl_ext/pretrained/` holds them. Usage: ship_policy.py RUN FOLDER"""
+"""Cut a run down to its weights and config, as `rl_ext/pretrained/` holds them. Usage: ship_policy.py RUN FILE.pt"""
 
+import json
 import sys
 from pathlib import Path
 
 from rl_ext.runs.checkpoint import write_checkpoint
 from rl_ext.runs.run_folder import open_run
 
-KEPT = {"format", "recipe", "config", "robot", "iter", "spent", "actor_state_dict", "critic_state_dict", "rl_ext"}
+DROPPED = {"optimizer_state_dict", "teacher_state_dict", "random_state", "statistics", "updates", "infos"}
 
 if __name__ == "__main__":
-    run, folder = sys.argv[1:]
+    run, out = sys.argv[1:]
     checkpoint = open_run(run)
-    data = {name: value for name, value in checkpoint.data.items() if name in KEPT}
-    write_checkpoint(Path(folder) / f"{checkpoint.recipe.name}.pt", data)
+    data = {name: value for name, value in checkpoint.data.items() if name not in DROPPED}
+    recipe = checkpoint.recipe.replace(init=None, robot=None, motion=())  # Paths of the machine that trained it.
+    write_checkpoint(Path(out), data | {"config": json.dumps(recipe.to_config())})

@@ -24,7 +24,7 @@ import torch
 import tyro
 
 from rl_ext.cli import main as rl_ext
-from rl_ext.cli.commands import parse_train
+from rl_ext.cli.train import open_session
 from rl_ext.motion.sources import load_clips
 from rl_ext.runs.run_folder import open_run
 from rl_ext.sim.native import NativeSim
@@ -37,7 +37,7 @@ POISONED_SHARE = 0.01
 def kills(count: int = 30, seed: int = 0) -> None:
     """Send the three signals in turn. Every other one comes while a checkpoint is being written."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rl_ext.cli.commands", "rl_ext.training.train", "torch._dynamo"])
+    context.set_forkserver_preload(["rl_ext.cli.train", "rl_ext.training.train", "torch._dynamo"])
     rng, tally = random.Random(seed), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
         clip, run = Path(scratch, "clip.npz"), Path(scratch, "run")
@@ -86,8 +86,8 @@ def library(hours: float = 10.0) -> None:
         envs = []
         for motion in (folder, folder / "walk_0.npz"):
             began = time.perf_counter()
-            session, recipe = parse_train(["g1-track", "--num-envs=256", f"--motion={motion}", f"--out={scratch}/run"])
-            envs.append(session.make_runner(recipe, log=False).env)
+            session = open_session(["g1-track", "--num-envs=256", f"--motion={motion}", f"--out={scratch}/run"])
+            envs.append(session.make_env())
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
             print(f"{len(session.clips)} clips load in {time.perf_counter() - began:.0f} s. Peak: {peak:.0f} MB.")
     seconds = np.zeros(2)

@@ -5,6 +5,19 @@ import pytest
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TINY = ["--iterations", "1", "--num-envs", "8", "--steps-per-env", "4", "--threads", "1", "--device", "cpu"]
+TEACHERS = {
+    "g1-tokens": "g1-track",
+    "g1-prior": "g1-tokens",
+    "g1-steer": "g1-prior",
+    "g1-vae": "g1-track",
+    "g1-vae-steer": "g1-vae",
+}
+
+
+@pytest.fixture(scope="session")
+def teachers():
+    """The recipe whose run each latent recipe starts from."""
+    return TEACHERS
 
 
 @pytest.fixture(scope="session")
@@ -30,8 +43,8 @@ def tiny_run(tmp_path_factory):
     @functools.cache
     def make(name):
         out = tmp_path_factory.mktemp("runs") / name
-        init = [f"--init={make(source)}" for source in RECIPES[name].starts_from[:1]]
-        motion = ["--motion", "builtin:walk"] if getattr(RECIPES[name], "default_motion", None) else []
+        init = [f"--init={make(TEACHERS[name])}"] if name in TEACHERS else []
+        motion = ["--motion", "builtin:walk"] if getattr(RECIPES[name](), "motion", None) else []
         main(["train", name, *TINY, *init, *motion, "--out", str(out)])
         return out
 

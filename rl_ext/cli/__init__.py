@@ -2,19 +2,21 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 
+from rl_ext.cli.flags import gathered, taken_out
 from rl_ext.console import notify
 from rl_ext.errors import UsageError
 
 _COMMANDS = {
-    "list": ("cli.commands:list_recipes", "show the recipes and the pretrained policies"),
-    "train": ("cli.commands:train", "train a recipe"),
-    "chain": ("cli.chain:chain", "train every stage from clips to a steerable policy"),
-    "eval": ("policy.evaluate:evaluate", "score a policy"),
+    "list": ("cli.train:list_recipes", "show the recipes and the pretrained policies"),
+    "train": ("cli.train:train", "train a recipe"),
+    "chain": ("cli.train:chain", "train every stage from clips to a steerable policy"),
+    "eval": ("cli.evaluate:evaluate", "score a policy"),
     "play": ("cli.play:play", "watch a policy in a browser, a window or a video"),
-    "export": ("deploy.export:export", "write a policy as ONNX"),
+    "export": ("cli.export:export", "write a policy as ONNX"),
     "motion": ("", "inspect, convert, retarget, watch or download clips"),
     "bench": ("cli.bench:bench", "measure this machine's speed"),
 }
@@ -25,6 +27,7 @@ _MOTION_COMMANDS = {
     "play": ("cli.play:play_motion", "watch clips"),
     "fetch": ("cli.motion:fetch", "download public clips"),
 }
+_RUN_COMMANDS = ("train", "chain", "eval", "play", "export", "bench")  # These take --import.
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -33,7 +36,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except ModuleNotFoundError as error:
-        notify(f'error: {error}. The commands need the simulator: run `pip install ".[sim]"` in the checkout.')
+        if not _imported_by_us(error):
+            raise
+        notify(
+            f'error: {error}. The commands need the simulator: run `pip install ".[sim]"` in the checkout. '
+            "Give it an environment of its own, since it would replace the versions that mjlab or Isaac Lab pin."
+        )
         sys.exit(1)
     except (UsageError, OSError) as error:
         notify(f"error: {error}")
@@ -54,9 +62,28 @@ def _dispatch(program: str, commands: Mapping[str, tuple[str, str]], args: list[
         _dispatch(f"{program} motion", _MOTION_COMMANDS, rest)
         return
     command = resolve_name(f"rl_ext.{commands[name][0]}")
+    if name in _RUN_COMMANDS and program == "rl-ext":
+        rest = _with_imports_done(rest)
     if name == "train":  # Its flags depend on the recipe.
         command(rest)
     else:
         import tyro
 
-        tyro.cli(command, args=rest, prog=f"{program} {name}", config=(tyro.conf.FlagCreatePairsOff,))
+        tyro.cli(
+            command, args=gathered(rest, "motion"), prog=f"{program} {name}", config=(tyro.conf.FlagCreatePairsOff,)
+        )
+
+
+def _with_imports_done(args: list[str]) -> list[str]:
+    from rl_ext.recipes.lookup import import_code
+
+    args, names = taken_out(args, "import")
+    for name in names:
+        import_code(name)
+    return args
+
+
+def _imported_by_us(error: ModuleNotFoundError) -> bool:
+    """Whether the import that failed is a line of ours, and not of a user's code."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").partition(".")[0] == "rl_ext"

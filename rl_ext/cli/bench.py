@@ -15,14 +15,16 @@ import torch
 from rich.console import Console
 from rich.table import Table
 
-from rl_ext.cli.commands import parse_train
+from rl_ext.cli.train import open_session
 from rl_ext.console import notify
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.errors import require
 from rl_ext.sim.protocol import Backend
+from rl_ext.threads import torch_threads
 from rl_ext.training.runner import Runner
 
 _WARM_UP_ITERATIONS = 4
+_NO_LIMIT = 1e9  # Minutes.
 _ROUNDS = 3  # The measurements take turns, so that a noisy machine slows them alike.
 _BLOCK = 16  # Steps, after which the environment has done all its kinds of work.
 
@@ -53,11 +55,12 @@ def bench(
     for envs, count in product(num_envs or (None,), threads or (None,)):
         flags = {"--num-envs": envs, "--threads": count, "--device": device, "--backend": backend}
         given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
-        with tempfile.TemporaryDirectory() as scratch:
-            session, recipe = parse_train([*shlex.split(train), *given, "--out", scratch])
+        with tempfile.TemporaryDirectory() as scratch, torch_threads(1):
+            session = open_session([*shlex.split(train), *given, "--out", scratch])
+            recipe = session.recipe.replace(minutes=None, iterations=None, steps=None, default_minutes=_NO_LIMIT)
             notify(f"Measuring {recipe.num_envs} environments on {session.placement}")
             memory = _memory(session.placement.device)
-            runner = session.make_runner(replace(recipe, minutes=None, iterations=None))
+            runner = replace(session, recipe=recipe).make_runner()
             case = {"num_envs": recipe.num_envs, "threads": session.placement.threads, **_measure(runner, seconds)}
             cases.append(case | {"memory_mb": (_memory(session.placement.device) - memory) / 1e6})
     if json:

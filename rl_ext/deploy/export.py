@@ -1,4 +1,4 @@
-"""`rl-ext export`: one ONNX file, checked against torch before it is written."""
+"""A policy as one ONNX file, checked against torch before it is written."""
 
 import io
 import json
@@ -13,24 +13,23 @@ import onnxruntime
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from tyro.conf import Positional
 
-from rl_ext.configs.gym import GymRecipe
-from rl_ext.configs.recipe import RobotRecipe
-from rl_ext.console import plain
 from rl_ext.errors import require
-from rl_ext.motion.sources import ReadOptions
-from rl_ext.policy.controller import Controller, Rollout
-from rl_ext.policy.gym_policy import GymPolicy, require_trusted
-from rl_ext.policy.trials import Reference, on_the_floor
+from rl_ext.motion.reference import REFERENCE_OFFSETS, Reference, standing_clip
+from rl_ext.policy.controller import Controller
+from rl_ext.policy.gym_policy import GymPolicy
+from rl_ext.policy.rollout import Rollout, on_the_floor
+from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint, replacing
-from rl_ext.runs.run_folder import clips_for, folder_of, open_run
+from rl_ext.runs.motions import follows_clips
+from rl_ext.runs.run_folder import folder_of
 from rl_ext.sim.robot import CONTROL_DT
-from rl_ext.tasks.tracking import REFERENCE_OFFSETS
+from rl_ext.threads import torch_threads
 
 _CHECKED_STEPS = 100
 _TOLERANCE = 1e-3
 _SENSORS = ("joint angles and speeds", "IMU orientation and angular velocity")
+_ODOMETRY = "root position and linear velocity (odometry, which a stock G1 lacks)"
 
 
 class Exportable(NamedTuple):
@@ -41,62 +40,81 @@ class Exportable(NamedTuple):
     metadata: Mapping[str, Any]
 
 
-def export(run: Positional[str], out: Path, overwrite: bool = False, env_id: str | None = None) -> None:
-    """Write a policy as one self-contained ONNX file.
+class Exported(NamedTuple):
+    """What was written, and how it was checked."""
 
-    Args:
-        run: A run folder, a checkpoint file or pretrained:NAME.
-        out: The .onnx file to write.
-        overwrite: Replace a file at --out that is not an earlier export.
-        env_id: Confirms a gym run's MODULE:ID, which imports that module.
-    """
+    states: int
+    error: float
+    """The largest difference from torch."""
+    metadata: Mapping[str, Any]
+
+
+def export_onnx(checkpoint: Checkpoint, out: Path, overwrite: bool) -> Exported:
     require(out.suffix == ".onnx", f"--out must end in .onnx, got {out}.")
     require(overwrite or not out.exists() or _is_ours(out), f"{out} exists. Add --overwrite, or change --out.")
-    checkpoint = open_run(run)
-    require_trusted(checkpoint.recipe, env_id)
-    torch.set_num_threads(1)
-    policy = _gym_policy(checkpoint) if isinstance(checkpoint.recipe, GymRecipe) else _controller(checkpoint)
-    model = _to_onnx(policy, {"rl_ext_recipe": checkpoint.recipe.name, "iteration": checkpoint.iteration})
-    error = _largest_difference(policy, model)
+    with torch_threads(1), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        policy = _gym_policy(checkpoint) if isinstance(checkpoint.recipe, GymRecipe) else _controller(checkpoint)
+        model = _to_onnx(policy, {"rl_ext_recipe": checkpoint.recipe.name, "iteration": checkpoint.iteration})
+        error = _largest_difference(policy, model)
     require(error <= _TOLERANCE, f"The ONNX model differs from torch by {error:.2g}, so it was not written.")
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as draft:
         draft.write_bytes(model)
-    print(plain(f"Wrote {out}. On {len(policy.examples)} states it is within {error:.1g} of torch."))
-    if "sensors" in policy.metadata:
-        print(f"It needs: {'; '.join(policy.metadata['sensors'])}.")
+    return Exported(len(policy.examples), error, policy.metadata)
 
 
 def _controller(checkpoint: Checkpoint) -> Exportable:
-    assert isinstance(checkpoint.recipe, RobotRecipe)
-    controller, robot = Controller.load(checkpoint), checkpoint.robot
-    rollout, goal_name = Rollout(controller, 1), controller.interface.goal_name
-    odometry = ("root position and linear velocity (odometry, which a stock G1 lacks)",)
-    metadata = {
+    controller = Controller.load(checkpoint)
+    robot = controller.robot
+    examples = _examples(controller, checkpoint)
+    metadata: dict[str, Any] = {
         "joint_names": robot.joint_names,
         "kp": robot.kp.tolist(),
         "kd": robot.kd.tolist(),
         "control_dt": CONTROL_DT,
         "default_joint_pos": robot.standing[7:].tolist(),
-        "sensors": _SENSORS + odometry * checkpoint.recipe.odometry,
+        "joint_ranges": [[bound if np.isfinite(bound) else None for bound in r] for r in robot.joint_limits.tolist()],
+        "targets_within_ranges": controller.recipe.play_task.action.clamp,
+        "sensors": [*_SENSORS, _ODOMETRY] if _needs_odometry(controller, examples[-1]) else _SENSORS,
     }
-    if goal_name == "reference":
+    if follows_clips(controller.recipe.play_task):
         metadata["reference_offsets"] = REFERENCE_OFFSETS
-        reference = Reference.of(
-            clips_for(checkpoint, () if folder_of(checkpoint) else ["builtin:walk"], ReadOptions())[0]
-        )
-        rollout.start(on_the_floor(robot, reference.qpos[:1]), reference.qvel[0])
-        goals = [reference.window(frame) for frame in range(_CHECKED_STEPS)]
-    else:
-        rollout.start(on_the_floor(robot, robot.standing[None]), np.zeros(robot.model.nv))
-        goals = list(np.linspace((0, 0, 0), (0.6, 0.1, 0.3), _CHECKED_STEPS))
-    examples = []
-    for goal in goals:
-        examples.append(rollout.inputs(goal))
-        rollout.step(goal)
-    inputs = ["qpos", "qvel", "memory", goal_name] + ["noise"] * bool(controller.noise_size)
     outputs = ["joint_targets", "next_memory"] + ["latent"] * controller.is_latent
-    return Exportable(controller, inputs, outputs, examples, metadata)
+    return Exportable(controller, controller.input_names, outputs, examples, metadata)
+
+
+def _examples(controller: Controller, checkpoint: Checkpoint) -> list[list[Tensor]]:
+    """Return the inputs that the controller meets as an episode begins, until the physics diverges."""
+    rollout = Rollout(controller, 1)
+    given: list[dict[str, np.ndarray]] = [{}] * _CHECKED_STEPS
+    if follows_clips(controller.recipe.play_task):
+        folder = folder_of(checkpoint)
+        reference = Reference.of(folder.clips()[0] if folder and folder.has_clips else standing_clip(controller.robot))
+        rollout.start(on_the_floor(controller.robot, reference.qpos[:1]), reference.qvel[0])
+        given = [{"reference": reference.window(frame)} for frame in range(_CHECKED_STEPS)]
+    else:
+        rollout.start()
+    examples = []
+    for commands in given:
+        examples.append(rollout.inputs(**commands))
+        rollout.step(**commands)
+        if rollout.diverged.any():
+            break
+    return examples
+
+
+def _needs_odometry(controller: Controller, example: Sequence[Tensor]) -> bool:
+    """Return whether any observation changes with the root's position or linear velocity."""
+    interface = controller.interface
+    qpos, qvel, memory, *rest = example
+    commands = dict(zip(interface.command_shapes, rest, strict=False))
+
+    def observed(shift: float) -> Tensor:
+        moved = [torch.cat([part[:, :3] + shift, part[:, 3:]], 1) for part in (qpos, qvel)]
+        return torch.cat(list(interface.observe(*interface.sense(moved[0], moved[1], memory, commands))[0].values()), 1)
+
+    return not torch.equal(observed(0.0), observed(0.1))
 
 
 class _InActionSpace(nn.Module):

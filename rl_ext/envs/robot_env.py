@@ -1,5 +1,6 @@
 """rsl_rl's `VecEnv` over batched physics and a task."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,18 +9,34 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rl_ext.cuda_graph import Graphed
+from rl_ext.envs.actions import ACTION_LIMIT, next_gait_phase, target_function
+from rl_ext.envs.checks import check_terms
 from rl_ext.envs.env_cfg import EnvCfg
-from rl_ext.envs.task import ACTION_LIMIT, Task, Worlds, uniform
-from rl_ext.sim.protocol import Sim, Variation
-from rl_ext.sim.robot import CONTROL_DT
+from rl_ext.envs.episodes import Episodes
+from rl_ext.envs.judging import Judge, Verdict
+from rl_ext.envs.observer import Observer, Past
+from rl_ext.envs.scene import Scene
+from rl_ext.envs.state import Named, Sensed, State, blank_memory
+from rl_ext.envs.task_cfg import TaskCfg
+from rl_ext.envs.term import PRIVILEGED
+from rl_ext.envs.variation import Variation
+from rl_ext.errors import require
+from rl_ext.motion.clip import Clip
+from rl_ext.sim.placement import Placement
+from rl_ext.sim.world import World
+
+SPEED_LIMIT = 500.0
+"""m/s or rad/s, past which a world counts as diverged."""
 
 _DRAW_EVERY = 16  # Steps. Starts and pushes are drawn in bulk, so that a reset is only a masked copy.
-_SPEED_LIMIT = 500.0  # m/s or rad/s, past which a world counts as diverged.
-_REWARD_SCALE = 0.1  # Tasks pay at most 1 a step. This keeps values near 1.
+_REWARD_SCALE = 0.1  # Tasks pay about 1 a step at most. This keeps values near 1.
+
+Worlds = dict[str, Tensor]
+"""Everything that differs between N episodes, each entry [N, ...]."""
 
 
 class RobotEnv(VecEnv):
-    """Observation groups are those of the task's interface, and "privileged" for the critic.
+    """A step is: action, physics, variables, rewards and terminations, statistics, commands, observations, reset.
 
     `extras` holds "time_outs" and "final_obs". A world that diverges is restarted as a time-out that repeats its
     last observation and reward, so nothing non-finite leaves the environment.
@@ -28,39 +45,72 @@ class RobotEnv(VecEnv):
     cfg: EnvCfg
     device: torch.device
 
-    def __init__(self, cfg: EnvCfg, sim: Sim, task: Task) -> None:
-        self.cfg, self.sim, self.device = cfg, sim, sim.qpos.device
-        self.task = task.to(self.device)
-        self.num_envs, self.num_actions = sim.ctrl.shape
-        self.max_episode_length = max(1, round(cfg.episode_seconds / CONTROL_DT))
-        self._steps = 0
-        self._actions = torch.zeros_like(sim.ctrl)
-        self._rewards = sim.qpos.new_zeros(self.num_envs)
-        self._causes = (*task.failure_causes, "diverged", "overflow", "time_out")
-        self._totals = sim.qpos.new_zeros(len(self._causes) + len(task.metric_names) + 2)
-        spreads = [0.0] * 3 + [0.01] * (4 + self.num_actions), [0.0] * 3 + [0.2] * 3 + [0.5] * self.num_actions
-        self._sensor_noise = [cfg.sensor_noise * sim.qpos.new_tensor(spread) for spread in spreads]
-        self._push_spread = cfg.push_speed * sim.qpos.new_tensor([1, 1, 0.4, 1, 1, 1])
+    def __init__(
+        self,
+        cfg: EnvCfg,
+        task: TaskCfg,
+        world: World,
+        motions: Sequence[Clip],
+        placement: Placement,
+        num_envs: int,
+        training: bool = True,
+    ) -> None:
+        require(task.groups, "The task has no observation for the actor.")
+        self.cfg = cfg
+        self.device = placement.device
+        self.num_envs = num_envs
+        self.num_actions = len(world.robot.joint_names)
+        self.scene = scene = Scene(world, motions, substeps=cfg.sim.substeps, device=self.device, training=training)
+        self.max_episode_length = max(1, round(cfg.episode_seconds / scene.dt))
+        self.progress = scene.constant(0.0)
+        """The share of the run that is done, which the runner writes."""
 
-        # Friction, added mass, centre of mass (3) and delay, each from -1 to 1.
-        self._traits = uniform(sim.qpos.new_ones(6), self.num_envs)
-        self._apply_traits()
+        self._episodes = Episodes(scene, task)
+        self.judge = Judge(scene, task)
+        self._observer = Observer(scene, task.observations, task.critic_groups)
+        self._variation = Variation(scene, task.randomizations, num_envs)
+        self._targets = target_function(scene, task.action)
+        self.columns: dict[str, dict[str, int]] = {group: {} for group in task.critic_groups}
+        """The width of each term in each observation group, in order."""
+        check_terms(self._episodes, self.judge, self._observer)
+        self.sim = placement.make_sim(world, cfg.sim, num_envs, scene.contacts, self._variation.fields())
+
+        self._steps = 0
+        self._actions = torch.zeros_like(self.sim.ctrl)
+        self._rewards = self._actions.new_zeros(num_envs)
+        self.broken = torch.zeros(num_envs, dtype=torch.bool, device=self.device)
+        """The worlds that diverged or ran out of room in the last step."""
+        self._everyone = torch.ones(num_envs, dtype=torch.bool, device=self.device)
+        self._logged = [
+            *(f"Reward/{name}" for name in self.judge.rewards),
+            *(f"End/{name}" for name in (*self.judge.terminations, "diverged", "overflow", "time_out")),
+            *(f"Task/{name}" for name in (*scene.metrics, "reward", "floored")),
+        ]
+        self._totals = self._actions.new_zeros(len(self._logged) + 1)
         self._starts = self._draw_starts()
         self.worlds = {name: value.clone() for name, value in self._starts.items()}
-        self.worlds |= {"qpos": sim.qpos, "qvel": sim.qvel}
-        self.episode_length_buf = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
-        self._everyone = torch.ones(self.num_envs, dtype=torch.bool, device=self.device)
+        self.worlds |= {"qpos": self.sim.qpos, "qvel": self.sim.qvel}
+        self._commands = self._kept("command")
+        self._variables = self._kept("variable")
+        self._memory = self._kept("memory")
+        self._past = self._kept("past")
+        self._next_offset = torch.zeros_like(self._actions)
         self._restart(self._everyone, self._starts)
         self._apply_actions = Graphed(self._write_targets, self.device)
         self._finish_step = Graphed(self._judge_and_restart, self.device)
 
     @property
     def episode_length_buf(self) -> Tensor:
-        return self.worlds["age"]
+        return self.worlds["steps"]
 
     @episode_length_buf.setter
-    def episode_length_buf(self, ages: Tensor) -> None:
-        self.worlds["age"].copy_(ages)  # rsl_rl assigns a new tensor, which a CUDA graph would not see.
+    def episode_length_buf(self, steps: Tensor) -> None:
+        self.worlds["steps"].copy_(steps)  # rsl_rl assigns a new tensor, which a CUDA graph would not see.
+
+    @property
+    def statistics(self) -> dict[str, Tensor]:
+        """What outlives episodes, and belongs in a checkpoint."""
+        return {name: statistic.value for name, statistic in self.scene.statistics.items()}
 
     def get_observations(self) -> TensorDict:
         return self._groups(self.worlds["obs"].clone())
@@ -71,7 +121,8 @@ class RobotEnv(VecEnv):
         if self._steps % _DRAW_EVERY == 0:
             for name, value in self._draw_starts().items():
                 self._starts[name].copy_(value)
-            self._push()
+            for push, draws in self._variation.pushes:
+                self.sim.push(push(_DRAW_EVERY * self.scene.dt, draws))
         torch.clamp(actions, -ACTION_LIMIT, ACTION_LIMIT, out=self._actions)
         self._apply_actions()
         self.sim.step()
@@ -82,97 +133,137 @@ class RobotEnv(VecEnv):
 
     def clone_states(self, sources: Tensor) -> TensorDict:
         """Give world i the whole state of world `sources[i]`, and return the new observations."""
-        self._traits.copy_(self._traits[sources])
-        self._apply_traits()
+        self._variation.draws.copy_(self._variation.draws[sources])
+        self.sim.vary(self._variation.fields())
         self._restart(self._everyone, {name: value[sources] for name, value in self.worlds.items()})
         return self.get_observations()
 
     def report(self) -> dict[str, float]:
-        """Return means since the last call: the task's metrics, and how often a step ends an episode, by cause."""
+        """Return means over the steps since the last call: each reward's share, each end, and the task's metrics."""
         *totals, steps = self._totals.tolist()
         self._totals.zero_()
-        names = [
-            *(f"End/{cause}" for cause in self._causes),
-            *(f"Task/{n}" for n in (*self.task.metric_names, "reward")),
-        ]
-        return {name: total / max(steps, 1) for name, total in zip(names, totals, strict=True)}
+        return {name: total / max(steps, 1) for name, total in zip(self._logged, totals, strict=True)}
+
+    def state(self) -> State:
+        """Return the present state. The engine's values in it are those of the last step."""
+        return State(
+            self.scene,
+            self.sim.qpos,
+            self.sim.qvel,
+            commands=self._commands,
+            memory=self._memory,
+            variables=self._variables,
+            engine=self.sim.read,
+            steps=self.worlds["steps"],
+            progress=self.progress,
+            action=self._actions,
+            joint_targets=self.worlds["joint_targets"],
+        )
 
     def _write_targets(self) -> None:
-        worlds = self.worlds
-        targets, memory = self.task.interface.act(self._actions, worlds["qpos"], worlds["memory"], worlds["goal"])
-        worlds["memory"].copy_(memory)
-        if self.cfg.action_delay:
-            lag = self.cfg.action_delay * (self._traits[:, 5:] + 1) / 2
-            torch.lerp(targets, worlds["targets"], lag, out=self.sim.ctrl)
-            worlds["targets"].copy_(targets)
-        else:
-            self.sim.ctrl.copy_(targets)
+        state = self.state()
+        targets = self._targets(state, self._actions)
+        torch.sub(targets, state.joint_pos, out=self._next_offset)
+        ctrl = targets
+        for drive, draws in self._variation.drives:
+            ctrl = drive(ctrl, state.joint_targets, draws)
+        self.sim.ctrl.copy_(ctrl)
+        self.worlds["joint_targets"].copy_(targets)
+        for torque_range, draws in self._variation.torque_ranges:
+            self.sim.limit_torques(torque_range(state, draws))
 
     def _judge_and_restart(self) -> tuple[Tensor, Tensor, Tensor]:
         worlds = self.worlds
-        worlds["age"] += 1
-        outcome = self.task.advance(worlds, self.sim)
-        jerk = (self._actions - worlds["actions"]).square_().mean(1) * (worlds["age"] > 1)
-        rewards = (outcome.rewards - self.cfg.action_rate_cost * jerk).clamp_(min=0)  # Falling must never pay.
-        worlds["actions"].copy_(self._actions)
-        worlds["goal"].copy_(self.task.goal(worlds))
-        obs = self._observe(worlds)
+        worlds["steps"] += 1
+        self._memory["gait_phase"].copy_(next_gait_phase(self.scene, self._memory["gait_phase"]))
+        state = self.state()
+        self._episodes.step_variables(state)
+        verdict = self.judge(state)
+        metrics = [measure(state) for measure in self.scene.metrics.values()]
+        earned = verdict.shares.sum(1)
+        timed_out = verdict.timed_out | (worlds["steps"] >= self.max_episode_length)
+        self._update_statistics(state, verdict.failed | timed_out, verdict.failed)
+
+        self._memory["last_action"].copy_(self._actions)
+        self._memory["last_target_offset"].copy_(self._next_offset)
+        self._episodes.step_commands(state, self._commands)
+        obs, past = self._observe(state, self._memory, self._past)
+        for name, frames in past.items():
+            self._past[name].copy_(frames)
 
         diverged, overflow = self.sim.faults()
-        diverged = diverged | ~(worlds["qvel"].abs().amax(1) + 0 * (obs.sum(1) + rewards) < _SPEED_LIMIT)
-        broken = diverged | overflow
-        failures = outcome.failures & ~broken[:, None]
-        failed = failures.any(1)
-        ran_out = (outcome.finished | (worlds["age"] >= self.max_episode_length)) & ~(failed | broken)
-        time_outs = ran_out | broken
-        dones = failed | time_outs
+        finite = (obs.sum(1) + earned).isfinite()
+        slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
+        diverged = diverged | ~(finite & slow_enough)
+        broken = torch.logical_or(diverged, overflow, out=self.broken)
+        failed = verdict.failed & ~broken
+        dones = failed | timed_out | broken
+        time_outs = dones & ~failed
         self.sim.copy_rows(broken, [(obs, worlds["obs"])])
+        rewards = earned.clamp(min=0)  # Falling must never pay.
         torch.where(broken, self._rewards, _REWARD_SCALE * rewards, out=self._rewards)
 
-        ends = torch.stack([diverged, overflow, ran_out], 1)
-        tally = torch.cat([failures, ends, outcome.metrics, rewards[:, None], self._everyone[:, None]], 1)
-        self._totals += tally.nan_to_num_(0, 0, 0).sum(0)
+        self._tally(verdict, broken, [diverged, overflow, time_outs & ~broken], [*metrics, rewards, earned < 0])
         worlds["obs"].copy_(obs)
         self._restart(dones, self._starts)
         return obs, dones, time_outs
 
-    def _observe(self, worlds: Worlds) -> Tensor:
-        """Return all observation groups side by side, [N, features]."""
-        qpos, qvel = worlds["qpos"], worlds["qvel"]
-        if self.cfg.sensor_noise:
-            qpos = qpos + uniform(self._sensor_noise[0], self.num_envs)
-            qvel = qvel + uniform(self._sensor_noise[1], self.num_envs)
-        groups = self.task.interface.observe(qpos, qvel, worlds["memory"], worlds["goal"]) | self.task.teaching(worlds)
-        hidden = [*self.task.privileged(worlds), self._traits]
-        self._widths = {name: group.shape[1] for name, group in groups.items()}
-        self._widths["privileged"] = sum(part.shape[1] for part in hidden)
-        return torch.cat([*groups.values(), *hidden], 1)
+    def _update_statistics(self, state: State, ended: Tensor, failed: Tensor) -> None:
+        for value, update in self.scene.statistics.values():
+            updated = update(state, value, ended, failed)
+            value.copy_(updated.where(updated.isfinite(), value))  # A diverged world must not spoil it for good.
+
+    def _tally(self, verdict: Verdict, broken: Tensor, ends: list[Tensor], measures: list[Tensor]) -> None:
+        """Add this step to the totals. Of a broken world, only its end counts."""
+        hidden = broken[:, None]
+        terms = torch.cat([verdict.shares, verdict.ends], 1).masked_fill_(hidden, 0)
+        measured = torch.stack(measures, 1).masked_fill_(hidden, 0)
+        self._totals += torch.cat([terms, torch.stack(ends, 1), measured, self._everyone[:, None]], 1).sum(0)
+
+    def _observe(self, state: State, memory: Named, past: Past | None) -> tuple[Tensor, Past]:
+        """Return all observation groups side by side, [N, features], and what the terms keep for the next step."""
+        sensed: Sensed = state
+        if self._variation.senses:
+            qpos, qvel = state.qpos, state.qvel
+            for sense, draws in self._variation.senses:
+                qpos, qvel = sense(qpos, qvel, draws)
+            sensed = Sensed(self.scene, qpos, qvel, commands=state.commands, memory=memory)
+        columns, past = self._observer.columns(self._observer.frames(sensed, state), past)
+        if not self._steps:
+            self._note_widths(columns)
+        return torch.cat([*columns.values(), self._variation.draws], 1), past
+
+    def _note_widths(self, columns: dict[str, Tensor]) -> None:
+        for name, term in self._observer.terms.items():
+            self.columns[term.group][name] = columns[name].shape[1]
+        for name, size in self._variation.sizes.items():
+            if size:
+                self.columns[PRIVILEGED][f"draws/{name}"] = size
+        self._widths = {group: sum(widths.values()) for group, widths in self.columns.items()}
 
     def _groups(self, obs: Tensor) -> TensorDict:
         groups = dict(zip(self._widths, obs.split_with_sizes(list(self._widths.values()), 1), strict=True))
         return TensorDict(groups, batch_size=[self.num_envs])
 
     def _draw_starts(self) -> Worlds:
-        starts = self.task.draw_starts(self.num_envs)
-        starts["memory"] = self._actions.new_zeros(self.num_envs, self.task.interface.memory_size)
-        starts["actions"] = torch.zeros_like(self._actions)
-        starts["age"] = torch.zeros_like(self._rewards, dtype=torch.long)
-        if self.cfg.action_delay:
-            starts["targets"] = starts["qpos"][:, 7:].clone()
-        starts["goal"] = self.task.goal(starts).clone()
-        starts["obs"] = self._observe(starts)
+        qpos, qvel, variables, commands = self._episodes.draw(self.num_envs, self.progress)
+        memory = blank_memory(self.scene, qpos)
+        state = State(
+            self.scene, qpos, qvel, commands=commands, memory=memory, variables=variables, progress=self.progress
+        )
+        obs, past = self._observe(state, memory, None)
+        starts = {"qpos": qpos, "qvel": qvel, "steps": state.steps, "obs": obs}
+        starts["joint_targets"] = state.joint_pos.clone()
+        starts |= {f"memory/{name}": memory[name] for name in ("last_action", "last_target_offset", "gait_phase")}
+        for prefix, tensors in (("command", commands), ("variable", variables), ("past", past)):
+            starts |= {f"{prefix}/{name}": value.contiguous() for name, value in tensors.items()}
         return starts
 
+    def _kept(self, what: str) -> Named:
+        prefix = f"{what}/"
+        return Named.of(what, {k.removeprefix(prefix): v for k, v in self.worlds.items() if k.startswith(prefix)})
+
     def _restart(self, mask: Tensor, starts: Worlds) -> None:
-        self.sim.reset(mask, starts["qpos"], starts["qvel"])
+        self.sim.reset(mask, starts["qpos"], starts["qvel"], starts["joint_targets"])
         rest = [(value, starts[name]) for name, value in self.worlds.items() if name not in ("qpos", "qvel")]
         self.sim.copy_rows(mask, rest)
-
-    def _push(self) -> None:
-        pushed = torch.rand_like(self._rewards) < _DRAW_EVERY * CONTROL_DT / self.cfg.push_seconds
-        self.sim.push(uniform(self._push_spread, self.num_envs) * pushed[:, None])
-
-    def _apply_traits(self) -> None:
-        cfg, traits, (low, high) = self.cfg, self._traits, self.cfg.friction
-        friction = low + (high - low) * (traits[:, 0] + 1) / 2
-        self.sim.vary(Variation(friction, cfg.mass_spread * traits[:, 1], cfg.com_spread * traits[:, 2:5]))

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl_ext.configs.gym import GymRecipe
 from rl_ext.envs.gym_env import make_gym_env
 from rl_ext.errors import require
 from rl_ext.policy.controller import load_actor
+from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 
 _LONGEST_EPISODE = 10_000  # Steps, for environments that never time out.

@@ -1,50 +1,29 @@
-"""Scores of a robot controller, from seeded trials."""
+"""Scores of a tracker and of a velocity policy, from seeded trials."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.clip import Clip
-from rl_ext.motion.library import Library
-from rl_ext.policy.controller import Controller, Rollout
+from rl_ext.motion.reference import Reference
+from rl_ext.policy.controller import Controller
+from rl_ext.policy.rollout import Rollout, on_the_floor
 from rl_ext.sim.kinematics import forward_kinematics, heading, heading_motion
-from rl_ext.sim.protocol import Variation
 from rl_ext.sim.robot import CONTROL_DT, Robot
-from rl_ext.tasks.tracking import REFERENCE_OFFSETS
+from rl_ext.terms import VelocityCommand
 
-_MAX_HEIGHT_ERROR, _MAX_TILT_ERROR, _MAX_DRIFT = 0.25, 0.8, 0.5  # m, difference of cosines, m
-_COMMAND_LOW, _COMMAND_HIGH = (-0.3, -0.3, -0.8), (1.0, 0.3, 0.8)
-_COMMANDS, _COMMAND_STEPS, _SETTLING_STEPS = 4, 250, 100
-
-
-@dataclass(frozen=True)
-class Reference:
-    """One clip at the control rate."""
-
-    qpos: np.ndarray  # [T, nq]
-    qvel: np.ndarray  # [T, nv]
-
-    @classmethod
-    def of(cls, clip: Clip) -> "Reference":
-        library = Library.from_clips([clip], 0)
-        return cls(library.qpos, library.qvel)
-
-    def window(self, frame: int) -> np.ndarray:
-        """Return a tracker's goal when the robot should be at `frame`."""
-        return self.qpos[np.minimum(np.add(frame, REFERENCE_OFFSETS), len(self.qpos) - 1)]
-
-
-def on_the_floor(robot: Robot, qpos: np.ndarray) -> np.ndarray:
-    """Return poses [N, nq] within the joint limits, and lifted where a sole would be under the floor."""
-    qpos = qpos.copy()
-    qpos[:, 7:] = qpos[:, 7:].clip(*robot.joint_limits.T)
-    qpos[:, 2] -= forward_kinematics(robot, qpos, []).sole_height.min(1).clip(max=0)
-    return qpos
+_MAX_HEIGHT_ERROR = 0.25  # m
+_MAX_TILT_ERROR = 0.8  # A difference of cosines.
+_MAX_DRIFT = 0.5  # m
+# A policy with the default range of commands is tried a little inside it.
+_COMMAND_LOW = (-0.3, -0.3, -0.8)
+_COMMAND_HIGH = (1.0, 0.3, 0.8)
+_COMMANDS = 4
+_COMMAND_STEPS = 250
+_SETTLING_STEPS = 100
 
 
 class PoseErrors(NamedTuple):
@@ -56,10 +35,10 @@ class PoseErrors(NamedTuple):
     tilt: np.ndarray  # Of the anchor, as a difference of cosines.
 
 
-def pose_errors(robot: Robot, qpos: np.ndarray, wanted_qpos: np.ndarray) -> PoseErrors:
-    actual, wanted = (forward_kinematics(robot, poses, robot.tracked_bodies) for poses in (qpos, wanted_qpos))
-    own, theirs = (Rotation.from_quat(poses.quat[:, 0], scalar_first=True) for poses in (actual, wanted))
-    centred, wanted_centred = (poses.pos - poses.pos[:, :1] * [1, 1, 0] for poses in (actual, wanted))
+def pose_errors(robot: Robot, poses: np.ndarray, wanted_poses: np.ndarray) -> PoseErrors:
+    actual, wanted = (forward_kinematics(robot, each, robot.tracked_bodies) for each in (poses, wanted_poses))
+    own, theirs = (Rotation.from_quat(each.quat[:, 0], scalar_first=True) for each in (actual, wanted))
+    centred, wanted_centred = (each.pos - each.pos[:, :1] * [1, 1, 0] for each in (actual, wanted))
     moved = wanted_centred @ heading(own * theirs.inv()).as_matrix().transpose(0, 2, 1)
     return PoseErrors(
         relative=np.linalg.norm(centred - moved, axis=2).mean(1),
@@ -71,18 +50,22 @@ def pose_errors(robot: Robot, qpos: np.ndarray, wanted_qpos: np.ndarray) -> Pose
 
 def track(controller: Controller, clip: Clip, trials: int, seed: int) -> tuple[dict[str, float], np.ndarray]:
     """Play a whole clip. Return scores, and the relative error in mm at each step, NaN once every trial has failed."""
-    robot, reference = controller.robot, Reference.of(clip)
+    robot = controller.robot
+    reference = Reference.of(clip)
     rollout = _disturbed_start(controller, reference.qpos[0], reference.qvel[0], trials, seed)
     path = []
+    divergences = []
     for frame, pose in enumerate(reference.qpos[1:]):
-        rollout.step(reference.window(frame))
-        path.append(rollout.sim.qpos.numpy().copy())
-        if (np.abs(path[-1][:, 2] - pose[2]) > 2 * _MAX_HEIGHT_ERROR).all():
+        rollout.step(reference=reference.window(frame))
+        path.append(np.where(rollout.diverged[:, None], robot.standing, rollout.poses).astype(np.float32))
+        divergences.append(rollout.diverged.copy())
+        if (rollout.diverged | (np.abs(path[-1][:, 2] - pose[2]) > 2 * _MAX_HEIGHT_ERROR)).all():
             break
     steps = len(path)
     errors = pose_errors(robot, np.concatenate(path), reference.qpos[1 : steps + 1].repeat(trials, 0))
     relative, world, height, tilt = (error.reshape(steps, trials) for error in errors)
-    failed = ~((height <= _MAX_HEIGHT_ERROR) & (tilt <= _MAX_TILT_ERROR))
+    diverged = np.array(divergences)
+    failed = diverged | (height > _MAX_HEIGHT_ERROR) | (tilt > _MAX_TILT_ERROR)
     counted = failed.cumsum(0) - failed == 0  # Up to and including the failing step.
     finished = ~failed.any(0) & (steps == len(reference.qpos) - 1)
     scores = {
@@ -93,50 +76,72 @@ def track(controller: Controller, clip: Clip, trials: int, seed: int) -> tuple[d
         "world_mm": 1000 * world[counted].mean(),
     }
     curve = 1000 * np.ma.array(relative, mask=~counted).mean(1).filled(np.nan)
-    return {name: float(score) for name, score in scores.items()}, curve
+    diverged_trials = int((diverged & counted).any(0).sum())
+    return {name: float(score) for name, score in scores.items()} | {"diverged": diverged_trials}, curve
 
 
-def steer(controller: Controller, trials: int, seed: int) -> dict[str, float | None]:
+def steer(controller: Controller, name: str, command: VelocityCommand, trials: int, seed: int) -> dict[str, Any]:
     """From standing, follow four random commands for 5 s each. Speeds are means over each one's last 3 s."""
+    default = VelocityCommand()
+    is_default = (command.low, command.high) == (default.low, default.high)
+    low, high = (_COMMAND_LOW, _COMMAND_HIGH) if is_default else (command.low, command.high)
     robot = controller.robot
-    rollout = _disturbed_start(controller, robot.standing, np.zeros(robot.model.nv), trials, seed)
-    standing, rows = np.ones(trials, bool), []
-    for command in np.random.default_rng(seed).uniform(_COMMAND_LOW, _COMMAND_HIGH, (_COMMANDS, trials, 3)):
-        speeds, joint_speeds, upright = map(np.array, zip(*_hold(rollout, command), strict=True))
+    rollout = _disturbed_start(controller, robot.standing, np.zeros(len(robot.standing) - 1), trials, seed)
+    standing = np.ones(trials, bool)
+    diverged = np.zeros(trials, bool)
+    speed_errors: list[float] = []
+    yaw_rate_errors: list[float] = []
+    speeds: list[float] = []
+    accelerations: list[float] = []
+    for wanted in np.random.default_rng(seed).uniform(low, high, (_COMMANDS, trials, 3)):
+        velocities, joint_speeds, upright, lost = map(np.array, zip(*_hold(rollout, name, wanted), strict=True))
+        fell_before = (~upright).cumsum(0) - ~upright > 0
+        diverged |= standing & (lost & ~fell_before).any(0)
         standing &= upright.all(0)
         if not standing.any():
             break
-        mean = speeds[_SETTLING_STEPS:].mean(0)
-        shake = np.sqrt(np.square(np.diff(joint_speeds[_SETTLING_STEPS:], axis=0) / CONTROL_DT).mean((0, 2)))
-        miss = mean - command
-        rows.extend(np.c_[np.hypot(*miss.T[:2]), np.abs(miss[:, 2]), np.hypot(*mean.T[:2]), shake][standing])
-    summaries: dict[str, Callable[[list[float]], float]] = {
-        "speed_error": fmean,
-        "yaw_rate_error": fmean,
-        "median_speed": median,
-        "joint_acceleration": fmean,
-    }
-    return {"success": float(standing.mean())} | {
-        name: float(summary([row[i] for row in rows])) if rows else None
-        for i, (name, summary) in enumerate(summaries.items())
+        mean_velocity = velocities[_SETTLING_STEPS:, standing].mean(0)
+        error = mean_velocity - wanted[standing]
+        acceleration = np.diff(joint_speeds[_SETTLING_STEPS:, standing], axis=0) / CONTROL_DT
+        speed_errors.extend(np.linalg.norm(error[:, :2], axis=1))
+        yaw_rate_errors.extend(np.abs(error[:, 2]))
+        speeds.extend(np.linalg.norm(mean_velocity[:, :2], axis=1))
+        accelerations.extend(np.sqrt(np.square(acceleration).mean((0, 2))))
+    return {
+        "success": float(standing.mean()),
+        "speed_error": fmean(speed_errors) if speeds else None,
+        "yaw_rate_error": fmean(yaw_rate_errors) if speeds else None,
+        "median_speed": float(median(speeds)) if speeds else None,
+        "joint_acceleration": fmean(accelerations) if speeds else None,
+        "diverged": int(diverged.sum()),
+        "command_low": list(low),
+        "command_high": list(high),
     }
 
 
-def _hold(rollout: Rollout, command: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield each step's (vx, vy, yaw rate), joint speeds, and whether the robot is upright."""
-    least_height = 0.6 * rollout.controller.robot.cfg.standing_height
+def _hold(rollout: Rollout, name: str, command: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Yield each step's (vx, vy, yaw rate), joint speeds, whether the robot is upright, and whether it diverged."""
+    scene = rollout.controller.interface.scene
+    least_height = 0.6 * scene.robot.cfg.standing_height
     for _ in range(_COMMAND_STEPS):
-        rollout.step(command)
-        qpos, qvel = rollout.sim.qpos.double().numpy(), rollout.sim.qvel.double().numpy()
-        uprightness = 1 - 2 * np.square(qpos[:, 4:6]).sum(1)
-        yield heading_motion(qpos, qvel), qvel[:, 6:], (qpos[:, 2] >= least_height) & (uprightness >= 0.5)
+        rollout.step(**{name: command})
+        poses = np.where(rollout.diverged[:, None], scene.robot.standing, rollout.poses)
+        qvel = rollout.sim.qvel.double().numpy()
+        high_enough = scene.over_ground(rollout.sim.qpos[:, :3]).numpy() >= least_height
+        uprightness = 1 - 2 * np.square(poses[:, 4:6]).sum(1)
+        upright = high_enough & (uprightness >= 0.5) & ~rollout.diverged
+        yield heading_motion(poses, qvel), qvel[:, scene.robot.joint_dofs], upright, rollout.diverged.copy()
 
 
-def _disturbed_start(controller: Controller, qpos: np.ndarray, qvel: np.ndarray, trials: int, seed: int) -> Rollout:
-    rng, rollout = np.random.default_rng(seed), Rollout(controller, trials, seed)
-    qpos, qvel = np.tile(qpos, (trials, 1)), np.tile(qvel, (trials, 1))
-    qpos[:, 7:] += rng.uniform(-0.03, 0.03, qpos[:, 7:].shape)
-    qvel[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
-    rollout.sim.vary(Variation(torch.tensor(rng.uniform(0.5, 1, trials)), torch.zeros(trials), torch.zeros(trials, 3)))
-    rollout.start(on_the_floor(controller.robot, qpos), qvel)
+def _disturbed_start(controller: Controller, pose: np.ndarray, velocity: np.ndarray, trials: int, seed: int) -> Rollout:
+    rng = np.random.default_rng(seed)
+    poses = np.tile(pose, (trials, 1))
+    velocities = np.tile(velocity, (trials, 1))
+    poses[:, 7:] += rng.uniform(-0.03, 0.03, poses[:, 7:].shape)
+    velocities[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
+    rollout = Rollout(controller, trials, seed, friction=rng.uniform(0.5, 1, trials))
+    if controller.world.terrain:  # The task spreads them over it.
+        rollout.start()
+    else:
+        rollout.start(on_the_floor(controller.robot, poses), velocities)
     return rollout

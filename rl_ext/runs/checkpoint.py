@@ -1,11 +1,12 @@
 """The checkpoint file: one dict of tensors and plain data, which `torch.load(weights_only=True)` reads."""
 
 import json
+import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -13,13 +14,26 @@ from typing import Any, Self
 
 import torch
 
-from rl_ext.configs import recipe_named
-from rl_ext.configs.recipe import Recipe
 from rl_ext.errors import UsageError, require
-from rl_ext.schema import parse_config
+from rl_ext.recipes import stored_recipe
+from rl_ext.recipes.recipe import Recipe, RobotRecipe
+from rl_ext.runs.migrations import FORMAT, check_format, migrated
 from rl_ext.sim.robot import Robot
+from rl_ext.sim.world import World
 
-FORMAT = 1
+_LOWER_THE_RATE = "Add --resume and a lower --algorithm.learning-rate."
+
+
+@dataclass
+class Progress:
+    """What a run has used and reached, over all its resumes."""
+
+    iterations: int = 0
+    seconds: float = 0.0
+    steps: int = 0
+    best_reward: float = -math.inf
+    kl_factor: float = 1.0
+    """The share of the scheduled learning rate that `max_kl` leaves."""
 
 
 class DamagedError(UsageError):
@@ -48,7 +62,15 @@ class Checkpoint:
             f"{path} was not written by `rl-ext train`. Load it with the project that trained it.",
         )
         check_format(data["format"], path)
-        return cls(path, parse_config(recipe_named(data["recipe"]), json.loads(data["config"]), path), data)
+        try:
+            data = migrated(data)
+            config = json.loads(data["config"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"{path} does not hold what its format does ({error!r}).") from None
+        try:
+            return cls(path, stored_recipe(config), data)
+        except UsageError as error:
+            raise UsageError(f"{path} has a wrong setting. {error}") from None
 
     @property
     def iteration(self) -> int:
@@ -59,22 +81,40 @@ class Checkpoint:
     def robot(self) -> Robot:
         return Robot.unpack(self.data["robot"])
 
+    @cached_property
+    def world(self) -> World:
+        """The robot with the objects and the terrain of the task that it plays."""
+        assert isinstance(self.recipe, RobotRecipe)
+        task = self.recipe.play_task
+        return World(self.robot, task.objects, task.terrain, self.data["objects"])
 
-def header(recipe: Recipe, robot: Robot | None) -> dict[str, Any]:
+    @property
+    def progress(self) -> Progress:
+        return Progress(**self.data["progress"])
+
+    @property
+    def is_finished(self) -> bool:
+        progress = self.progress
+        return self.recipe.progress(progress.seconds, progress.iterations, progress.steps) >= 1
+
+
+def header(recipe: Recipe, world: World | None, layout: Mapping[str, Any] | None) -> dict[str, Any]:
     """Return what makes a checkpoint whole without its run folder."""
-    packed = robot.pack() if robot else None
-    return {"format": FORMAT, "recipe": recipe.name, "config": json.dumps(asdict(recipe)), "robot": packed}
-
-
-def check_format(version: object, source: Path) -> None:
-    require(version == FORMAT, f"{source} has format {version!r}, and this rl_ext reads up to {FORMAT}. Upgrade it.")
+    return {
+        "format": FORMAT,
+        "recipe": recipe.name,
+        "config": json.dumps(recipe.to_config()),
+        "robot": world.robot.pack() if world else None,
+        "objects": world.pack() if world else {},
+        "layout": layout,
+    }
 
 
 def write_checkpoint(path: Path, data: Mapping[str, Any]) -> None:
     """Save `data`, unless some weight in it is not finite."""
     for name in (name for name in data if name.endswith("state_dict") and "optimizer" not in name):
         finite = all(tensor.isfinite().all() for tensor in data[name].values())
-        require(finite, f"The {name} is no longer finite, so it was not saved. Resume with a lower learning rate.")
+        require(finite, f"The {name} is no longer finite, so it was not saved. {_LOWER_THE_RATE}")
     buffer = BytesIO()
     torch.save(data, buffer)  # Straight to a full disk, it would raise an error that does not say so.
     with replacing(path) as draft:

@@ -1,98 +1,128 @@
-"""`rl-ext train`."""
+"""The learning loop of a run, and when it saves."""
 
 import os
-import shlex
-import signal
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
 
 import torch
 from torch import distributed
 
-from rl_ext.configs.recipe import Recipe
-from rl_ext.console import notify, plain
-from rl_ext.policy.evaluate import closing_summary
-from rl_ext.runs.checkpoint import header
+from rl_ext.console import notify
+from rl_ext.errors import UsageError
+from rl_ext.threads import torch_threads
 from rl_ext.training.monitor import Monitor
 from rl_ext.training.runner import Runner
 from rl_ext.training.session import Session
 
 
-def train(session: Session, recipe: Recipe) -> bool:
-    """Learn, save, and print the result and the next command. Return False if a signal cut the run short."""
-    recipe, leads = session.with_limits(recipe), int(os.getenv("RANK", "0")) == 0
-    with _process_group(session.placement.device), ExitStack() as stack:
-        if leads:
-            notify(f"Training {recipe.name} on {session.placement}, into {session.folder.path}")
-        runner = session.make_runner(recipe)
-        if not leads:
-            with _stopping_on_signals(runner):
-                for _ in runner.iterations():
-                    pass
-            return True
-        stack.enter_context(session.folder.locked())
-        with _stopping_on_signals(runner):
-            _learn_and_save(session, runner)
-
-    program, run = os.getenv("RL_EXT_PROGRAM", "rl-ext"), plain(shlex.quote(str(session.folder.path)))
-    spent = runner.spent
-    print(f"Saved {run}: {spent.iterations} iterations, {spent.steps:,} steps, {spent.seconds / 60:.1f} minutes.")
-    if runner.progress < 1:
-        print(f"Stopped early. Continue with: {program} train {recipe.name} --out {run} --resume")
-        return False
-    print(closing_summary(session.folder.latest()))
-    print(f"Watch it: {program} play {run}")
-    return True
+def is_leader() -> bool:
+    """Whether this is the rank that writes and speaks."""
+    return int(os.getenv("RANK", "0")) == 0
 
 
-def _learn_and_save(session: Session, runner: Runner) -> None:
-    recipe, spent, folder = runner.recipe, runner.spent, session.folder
-    rewards: list[float] = []
-    saved_seconds, saved_iterations = spent.seconds, spent.iterations
+def train(session: Session, stop: threading.Event | None = None, command: Sequence[str] | None = None) -> Runner:
+    """Learn and save, until a limit is reached or `stop` is set. `command` is what the user typed, for the record."""
+    with torch_threads(session.placement.threads), _process_group(session.placement.device):
+        if is_leader():
+            for line in session.introduction():
+                notify(line)
+        runner = session.make_runner()
+        runner.stop = stop or runner.stop
+        if not is_leader():
+            for _ in runner.iterations():
+                pass
+            return runner
+        saver = _Saver(session, runner)
+        with session.folder.locked():
+            _begin(session, runner, command)
+            saver.save()  # So that the run opens, with its present limits, however soon it is killed.
+            _learn(runner, saver)
+    return runner
 
-    def save() -> None:
-        nonlocal saved_seconds, saved_iterations
-        reward = sum(rewards) / len(rewards) if rewards else spent.best_reward
-        best, spent.best_reward = reward > spent.best_reward, max(reward, spent.best_reward)
-        folder.save(runner.state() | header(recipe, session.robot), best)
-        saved_seconds, saved_iterations = spent.seconds, spent.iterations
-        rewards.clear()
 
+def _begin(session: Session, runner: Runner, command: Sequence[str] | None) -> None:
     if not session.resumes:
-        folder.require_empty()  # Again, under the lock.
-        folder.create(recipe, session.clips)
-    elif runner.progress >= 1:
+        session.folder.require_free()  # Again, under the lock.
+    elif runner.share_done >= 1:
         notify("This run has reached its limit. Give --minutes or --iterations to go on.")
-    save()  # So that the run opens, with its present limits, however soon it is killed.
+    start = {
+        "time": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+        "iteration": runner.progress.iterations,
+        "command": command and list(command),
+        "changes": session.changes(),
+    }
+    if session.source and not session.resumes:
+        start["parent"] = {"run": session.recipe.init, "iteration": session.source.iteration}
+    session.folder.begin(session.recipe, session.clips, start, session.resumes)
+
+
+def _learn(runner: Runner, saver: "_Saver") -> None:
     try:
         with Monitor(runner) as monitor:
             for stats in runner.iterations():
+                saver.add(stats)
                 monitor.show(stats)
-                rewards += [stats["Task/reward"]] if "Task/reward" in stats else []
-                overdue = spent.seconds - saved_seconds >= recipe.save_seconds
-                if overdue or spent.iterations - saved_iterations >= recipe.save_iterations:
-                    save()
+                if saver.is_due:
+                    saver.save()
+    except KeyboardInterrupt:
+        saver.save_news()
+        raise
     except RuntimeError:
         if runner.is_distributed:  # Another rank has died. This one's weights are still good.
-            save()
+            saver.save_news()
         raise
-    if spent.iterations > saved_iterations:
-        save()
+    except OSError as error:  # Of the logs. A checkpoint's own has a message already.
+        folder = saver.folder.path
+        raise UsageError(f"Cannot write in {folder}: {error.strerror}. Mend that, and add --resume.") from None
+    saver.save_news()
 
 
-@contextmanager
-def _stopping_on_signals(runner: Runner) -> Iterator[None]:
-    """Let Ctrl-C and SIGTERM end the run after the present iteration."""
+class _Saver:
+    """Writes checkpoints, and marks as best the one with the highest mean reward since the one before it."""
 
-    def stop(*_: object) -> None:
-        runner.stop_requested = True
+    def __init__(self, session: Session, runner: Runner) -> None:
+        self.folder = session.folder
+        self._runner = runner
+        self._header = session.header(runner.env)
+        self._metrics = session.source.data["metrics"] if session.source and session.resumes else {}
+        self._rewards: list[float] = []
+        self._teacher_acted = False
+        self._saved_seconds = runner.progress.seconds
+        self._saved_iterations = runner.progress.iterations
 
-    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    @property
+    def is_due(self) -> bool:
+        recipe = self._runner.recipe
+        progress = self._runner.progress
+        overdue = progress.seconds - self._saved_seconds >= recipe.save_seconds
+        return overdue or progress.iterations - self._saved_iterations >= recipe.save_iterations
+
+    def add(self, stats: dict[str, float]) -> None:
+        self._metrics = {name: float(value) for name, value in stats.items()}
+        if stats.get("Distillation/teacher_share"):
+            self._teacher_acted = True
+        elif "Task/reward" in stats:
+            self._rewards.append(stats["Task/reward"])
+
+    def save_news(self) -> None:
+        if self._runner.progress.iterations > self._saved_iterations:
+            self.save()
+
+    def save(self) -> None:
+        progress = self._runner.progress
+        if self._rewards:
+            is_best = fmean(self._rewards) > progress.best_reward
+            progress.best_reward = max(fmean(self._rewards), progress.best_reward)
+        else:  # A teacher's reward says nothing of its student, whose newest weights are then the best guess.
+            is_best = self._teacher_acted
+        self.folder.save(self._runner.state() | self._header | {"metrics": self._metrics}, is_best)
+        self._saved_seconds = progress.seconds
+        self._saved_iterations = progress.iterations
+        self._rewards.clear()
+        self._teacher_acted = False
 
 
 @contextmanager

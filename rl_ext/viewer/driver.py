@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from rl_ext.errors import require
-from rl_ext.policy.controller import Controller, Rollout
-from rl_ext.policy.trials import on_the_floor
+from rl_ext.policy.controller import Controller
+from rl_ext.policy.rollout import Rollout, on_the_floor
 
 _SHOWN_LATENTS = 4
 _PUSH = 0.6  # m/s
@@ -30,6 +30,7 @@ class Driver:
 
     @property
     def qpos(self) -> np.ndarray:
+        """Of the whole world: the robot, then the objects."""
         return self.rollout.sim.qpos[0].double().numpy()
 
     @property
@@ -39,18 +40,20 @@ class Driver:
         used = {"temperature": self.controller.noise_size > 0, "top_p": "top_p" in vars(actor)}
         return {name: getattr(actor, name) for name in used if used[name]}
 
-    def start(self, qpos: np.ndarray, qvel: np.ndarray) -> None:
-        self.rollout.start(on_the_floor(self.controller.robot, qpos[None]), qvel)
+    def start(self, pose: np.ndarray | None = None, velocity: np.ndarray | None = None) -> None:
+        """Begin as the task does, or at a pose [7 + J]."""
+        self.rollout.start(None if pose is None else on_the_floor(self.controller.robot, pose[None]), velocity)
         self._steps_down = 0
 
-    def step(self, goal: np.ndarray, height: float) -> bool:
+    def step(self, height: float, **commands: np.ndarray) -> bool:
         """Act once. Return False when the root has been far from `height` for so long that it should start again."""
-        self.rollout.step(goal)
+        self.rollout.step(**commands)
         if self.rollout.latent is not None:
             self.latents.appendleft(self.rollout.latent[0].numpy())
-        down = abs(self.qpos[2] - height) > _FALLEN * self.controller.robot.cfg.standing_height
+        over_ground = self.controller.interface.scene.over_ground(self.rollout.sim.qpos[0, :3]).item()
+        down = abs(over_ground - height) > _FALLEN * self.controller.robot.cfg.standing_height
         self._steps_down = self._steps_down + 1 if down else 0
-        lost = self._steps_down >= _STEPS_DOWN or bool(self.rollout.sim.faults()[0])
+        lost = self._steps_down >= _STEPS_DOWN or bool(self.rollout.diverged[0])
         self.falls += lost
         return not lost
 
@@ -62,7 +65,8 @@ class Driver:
     def swap(self, controller: Controller) -> None:
         """Hand the robot to another controller in mid-stride."""
         old, new = (
-            (c.robot.pack(), c.interface.goal_name, c.interface.memory_size) for c in (self.controller, controller)
+            (c.robot.pack(), c.interface.command_shapes, c.interface.memory_shapes)
+            for c in (self.controller, controller)
         )
         require(old == new, "That checkpoint is of another robot or task. Start `play` again to see it.")
         for name, value in self.sampling.items():

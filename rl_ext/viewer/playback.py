@@ -8,12 +8,14 @@ import numpy as np
 
 from rl_ext.console import plain
 from rl_ext.motion.clip import Clip
+from rl_ext.motion.reference import Reference
 from rl_ext.policy.controller import Controller
-from rl_ext.policy.trials import Reference, pose_errors
+from rl_ext.policy.trials import pose_errors
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.sim.kinematics import heading_motion
 from rl_ext.sim.robot import CONTROL_DT, Robot
-from rl_ext.tasks.velocity import VelocityCfg
+from rl_ext.sim.world import World
+from rl_ext.terms import VelocityCommand
 from rl_ext.viewer.driver import Driver
 
 PLOTTED_STEPS = 250
@@ -59,12 +61,19 @@ class RobotPlayback(Playback):
     """A robot's pose, with the ghost of the pose that it should have and the policy that drives it, if any."""
 
     qpos: np.ndarray
+    """Of the whole world: the robot, then the objects."""
     ghost: np.ndarray | None = None
+    """A pose, [7 + J]."""
     driver: Driver | None = None
 
     def __init__(self, robot: Robot) -> None:
         super().__init__()
         self.robot = robot
+        self.world = self.driver.controller.world if self.driver else World(robot)
+
+    def world_qpos(self, pose: np.ndarray) -> np.ndarray:
+        """Return the world's qpos with the robot at `pose`, and the objects at rest."""
+        return np.concatenate([self.robot.qpos_of(pose), self.world.resting.ravel()])
 
     def load(self, checkpoint: Checkpoint) -> None:
         assert self.driver
@@ -118,7 +127,7 @@ class ClipPlayback(RobotPlayback):
         return clip.qpos, 1 / clip.fps
 
     def _place(self) -> None:
-        self.qpos = self._poses[self.frame]
+        self.qpos = self.world_qpos(self._poses[self.frame])
 
     def _advance(self) -> None:
         self._place()
@@ -144,10 +153,10 @@ class TrackerPlayback(ClipPlayback):
 
     def _advance(self) -> None:
         pose = self._poses[self.frame]
-        if not self.driver.step(self._reference.window(self.frame - 1), pose[2]):
+        if not self.driver.step(pose[2], reference=self._reference.window(self.frame - 1)):
             self._place()
         self.qpos, self.ghost = self.driver.qpos, pose
-        self.curves.append(tracking_errors(self.robot, self.qpos, pose))
+        self.curves.append(tracking_errors(self.robot, self.robot.pose_of(self.qpos), pose))
 
 
 class CommandPlayback(RobotPlayback):
@@ -156,30 +165,33 @@ class CommandPlayback(RobotPlayback):
     driver: Driver
     curve_names = ("speed (m/s)", "yaw rate (rad/s)")
 
-    def __init__(self, controller: Controller, task: object = None) -> None:
-        super().__init__(controller.robot)
+    def __init__(self, controller: Controller, name: str = "command") -> None:
         self.driver = Driver(controller)
-        self.low = np.array(getattr(task, "command_low", VelocityCfg.command_low))
-        self.high = np.array(getattr(task, "command_high", VelocityCfg.command_high))
+        super().__init__(controller.robot)
+        trained = controller.recipe.play_task.commands[name]
+        assert isinstance(trained, VelocityCommand)
+        self._name = name
+        self.low = np.array(trained.low)
+        self.high = np.array(trained.high)
         self.command = self._within_range(0.5, 0, 0)
-        self._misses: deque[np.ndarray] = deque(maxlen=_STRIDE_STEPS)
+        self._errors: deque[np.ndarray] = deque(maxlen=_STRIDE_STEPS)
         self.restart()
 
     def restart(self) -> None:
-        self.driver.start(self.robot.standing, np.zeros(self.robot.model.nv))
+        self.driver.start(None if self.world.terrain else self.robot.standing)
         self.frame, self.qpos = 0, self.driver.qpos
         self.curves.clear()
-        self._misses.clear()
+        self._errors.clear()
 
     def step(self) -> None:
-        if not self.driver.step(self.command, self.robot.cfg.standing_height):
+        if not self.driver.step(self.robot.cfg.standing_height, **{self._name: self.command}):
             self.restart()
             return
         self.frame, self.qpos = self.frame + 1, self.driver.qpos
         qvel = self.driver.rollout.sim.qvel.double().numpy()
-        self._misses.append(heading_motion(self.qpos[None], qvel)[0] - self.command)
-        miss = np.mean(self._misses, axis=0)
-        self.curves.append((np.hypot(*miss[:2]), abs(miss[2])))
+        self._errors.append(heading_motion(self.qpos[None], qvel)[0] - self.command)
+        error = np.mean(self._errors, axis=0)
+        self.curves.append((np.hypot(*error[:2]), abs(error[2])))
 
     def tour(self) -> Iterator[None]:
         for seconds, *shares in _SCRIPT:
@@ -193,6 +205,38 @@ class CommandPlayback(RobotPlayback):
 
     def _within_range(self, *shares: float) -> np.ndarray:
         return (np.abs(shares) * np.where(np.less(shares, 0), self.low, self.high)).clip(self.low, self.high)
+
+
+class EpisodePlayback(RobotPlayback):
+    """A policy whose task makes all its commands, in one episode after another."""
+
+    driver: Driver
+
+    def __init__(self, controller: Controller) -> None:
+        self.driver = Driver(controller)
+        super().__init__(controller.robot)
+        self._episode_steps = max(1, round(controller.recipe.env.episode_seconds / self.dt))
+        self.restart()
+
+    def restart(self) -> None:
+        self.driver.start()
+        self.frame = 0
+        self.qpos = self.driver.qpos
+
+    def step(self) -> None:
+        if self.frame >= self._episode_steps or not self.driver.step(self.robot.cfg.standing_height):
+            self.restart()
+            return
+        self.frame += 1
+        self.qpos = self.driver.qpos
+
+    def tour(self) -> Iterator[None]:
+        for _ in range(self._episode_steps):
+            yield
+            self.step()
+
+    def caption(self) -> str:
+        return f"{one_line(self.driver.controller.recipe.name)}   {self.frame * self.dt:.2f} s"
 
 
 def tracking_errors(robot: Robot, qpos: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from rl_ext.sim.robot import Robot
+from rl_ext.sim.world import World
 from rl_ext.viewer.playback import RobotPlayback
 
 SKY, FLOOR, LINES = (0.12, 0.15, 0.2), (0.24, 0.29, 0.37), (0.38, 0.45, 0.55)
@@ -25,7 +25,7 @@ class Follower:
     def __init__(self, playback: RobotPlayback) -> None:
         robot, self._playback = playback.robot, playback
         data = mujoco.MjData(robot.model)
-        data.qpos[:] = robot.standing
+        data.qpos[:] = robot.qpos_of(robot.standing)
         mujoco.mj_kinematics(robot.model, data)
         geoms = visible_geoms(robot.model)
         reach = np.linalg.norm(data.geom_xpos[geoms] - robot.standing[:3], axis=1) + robot.model.geom_rbound[geoms]
@@ -48,7 +48,7 @@ class Stage:
 
     def __init__(self, playback: RobotPlayback) -> None:
         self.playback, self.follower = playback, Follower(playback)
-        self.model = _dressed(playback.robot, self.follower.distance)
+        self.model = _dressed(playback.world, self.follower.distance)
         self.data, self._ghost_data = mujoco.MjData(self.model), mujoco.MjData(self.model)
         self.options = mujoco.MjvOption()
         self.options.sitegroup[:] = 0
@@ -65,11 +65,12 @@ class Stage:
     def add_ghost(self, scene: mujoco.MjvScene) -> None:
         if self.playback.ghost is None:
             return
-        self._place(self._ghost_data, self.playback.ghost)
+        self._place(self._ghost_data, self.playback.world_qpos(self.playback.ghost))
         first, moving = scene.ngeom, mujoco.mjtCatBit.mjCAT_DYNAMIC
         mujoco.mjv_addGeoms(self.model, self._ghost_data, self.options, mujoco.MjvPerturb(), moving, scene)
         for geom in scene.geoms[first : scene.ngeom]:
             geom.rgba[:], geom.matid, geom.emission = GHOST, -1, 0.2
+            geom.rgba[3] *= self.model.geom_bodyid[geom.objid] < self.playback.robot.model.nbody  # Objects have none.
             geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # It then casts no shadow.
 
     def _place(self, data: mujoco.MjData, qpos: np.ndarray) -> None:
@@ -77,8 +78,8 @@ class Stage:
         mujoco.mj_fwdKinematics(self.model, data)
 
 
-def _dressed(robot: Robot, distance: float) -> mujoco.MjModel:
-    spec = robot.spec()
+def _dressed(world: World, distance: float) -> mujoco.MjModel:
+    spec = world.spec()
     for item in (*spec.lights, *(t for t in spec.textures if t.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)):
         spec.delete(item)
     kind, builtin = mujoco.mjtTexture, mujoco.mjtBuiltin

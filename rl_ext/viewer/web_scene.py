@@ -20,7 +20,7 @@ class RobotScene:
 
     def __init__(self, server: viser.ViserServer, playback: RobotPlayback) -> None:
         self._playback, self._follower = playback, stage.Follower(playback)
-        self._model, self._data = playback.robot.model, mujoco.MjData(playback.robot.model)
+        self._model, self._data = playback.world.model, mujoco.MjData(playback.world.model)
         self._world = server.scene.add_frame("/world", show_axes=False)
         geoms = stage.visible_geoms(self._model)
         bodies = np.unique(self._model.geom_bodyid[geoms]).tolist()
@@ -42,7 +42,7 @@ class RobotScene:
             self._world.position = (-target[0], -target[1], 0.0)
         self._place(self._robot, self._playback.qpos)
         if self._playback.ghost is not None:
-            self._place(self._ghost, self._playback.ghost)
+            self._place(self._ghost, self._playback.world_qpos(self._playback.ghost))
 
     def _add_shapes(self, scene: viser.SceneApi, geoms: np.ndarray) -> None:
         for geom in geoms.tolist():

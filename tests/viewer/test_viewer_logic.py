@@ -10,9 +10,10 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from rl_ext.motion.reference import Reference
 from rl_ext.motion.sources import load_clips
-from rl_ext.policy.controller import Controller, Rollout
-from rl_ext.policy.trials import Reference, on_the_floor
+from rl_ext.policy.controller import Controller
+from rl_ext.policy.rollout import Rollout, on_the_floor
 from rl_ext.runs.checkpoint import write_checkpoint
 from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.viewer import native
@@ -69,7 +70,7 @@ def test_a_tracker_moves_as_in_eval_from_wherever_it_is_scrubbed(controller, wal
     rollout.start(on_the_floor(policy.robot, reference.qpos[100:101]), reference.qvel[100])
     for frame in range(100, 110):
         playback.step()
-        rollout.step(reference.window(frame))
+        rollout.step(reference=reference.window(frame))
     np.testing.assert_allclose(playback.qpos, rollout.sim.qpos[0], atol=1e-6)
     np.testing.assert_array_equal(playback.ghost, reference.qpos[110])
     assert len(playback.curves) == 10
@@ -116,13 +117,14 @@ def test_the_keys_steer_within_the_trained_range_and_push(controller):
     assert np.linalg.norm(pushed.qpos[:2] - left_alone.qpos[:2]) > 0.005
 
 
-def test_the_script_goes_every_way_within_the_trained_range(controller, tiny_run):
-    task = open_run(str(tiny_run("g1-velocity"))).recipe.task
-    playback = CommandPlayback(controller("g1-velocity"), replace(task, command_high=(0.2, 0.1, 0.3)))
+def test_the_script_goes_every_way_within_the_trained_range(tiny_run):
+    checkpoint = open_run(tiny_run("g1-velocity"))
+    recipe = checkpoint.recipe.with_terms(commands={"command": {"high": (0.2, 0.1, 0.3)}})
+    playback = CommandPlayback(Controller.load(replace(checkpoint, recipe=recipe)))
     commands = np.array([playback.command for _ in playback.tour()])
     assert (commands.max(0) > 0).all()
     assert (commands.max(0) <= (0.2, 0.1, 0.3)).all()
-    assert task.command_low[0] <= commands.min() < 0
+    assert recipe.task.commands["command"].low[0] <= commands.min() < 0
 
 
 @mock.patch.dict(os.environ)  # Drawing sets variables, which other tests must not inherit.

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import onnx
 import onnxruntime
@@ -105,10 +106,26 @@ def test_export_leaves_someone_elses_file_alone(refusal, tiny_run, tmp_path):
 @pytest.mark.parametrize(("env_id", "kind"), [("CartPole-v1", np.int64), ("Pendulum-v1", np.float32)])
 def test_gym_runs_are_scored_and_exported(rl_ext, exported, tmp_path, env_id, kind, memory):
     rl_ext("train", "gym", *TINY, "--env-id", env_id, "--memory", memory, "--out", tmp_path / "run")
-    assert json.loads(rl_ext("eval", tmp_path / "run", "--json", "--trials=2"))["mean_return"] != 0
+    scores = json.loads(rl_ext("eval", tmp_path / "run", "--json", "--trials=1", "--seed=3"))
     session = onnxruntime.InferenceSession(exported(tmp_path / "run"))
     actions, *state = session.run(None, random_inputs(session))
     assert actions.dtype == kind and len(state) == bool(memory)
+    assert scores["mean_return"] == pytest.approx(plain_return(session, env_id, seed=30_000), rel=1e-3)
+
+
+def plain_return(session, env_id, seed):
+    """Play one episode of the exported policy in Gymnasium, with none of our code."""
+    env = gymnasium.make(env_id)
+    obs, _ = env.reset(seed=seed)
+    names = [given.name for given in session.get_inputs()]
+    state = [np.zeros(given.shape, np.float32) for given in session.get_inputs()[1:]]
+    total = 0.0
+    while True:
+        actions, *state = session.run(None, dict(zip(names, [obs[None], *state], strict=True)))
+        obs, reward, terminated, truncated, _ = env.step(actions[0].reshape(env.action_space.shape))
+        total += reward
+        if terminated or truncated:
+            return total
 
 
 def test_eval_agrees_with_the_judge(rl_ext, exported, shared):

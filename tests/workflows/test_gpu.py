@@ -1,37 +1,42 @@
 """The GPU's code path: on a GPU where there is one, and on Warp's CPU device elsewhere."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rl_ext.cli.commands import parse_train
+from rl_ext import PPOVtrace
+from rl_ext.cli import bench
+from rl_ext.cli.train import open_session
 from rl_ext.configs import RECIPES
-from rl_ext.configs.recipe import RobotRecipe
 from rl_ext.cuda_graph import Graphed
+from rl_ext.envs.checks import OnMeta
+from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.runs.run_folder import open_run
+from rl_ext.sim.native import NativeSim
+from rl_ext.training import collection
 
 HAS_GPU = torch.cuda.is_available()
-ROBOT_RECIPES = [name for name, recipe in RECIPES.items() if issubclass(recipe, RobotRecipe)]
+ROBOT_RECIPES = [name for name in RECIPES if name != "gym"]
 WAITING_OPERATIONS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "lift_fresh", "is_nonzero")
 
 
-def flags(name, tiny_run, out):
-    recipe = RECIPES[name]
-    given = [f"--init={tiny_run(source)}" for source in recipe.starts_from[:1]]
+def flags(name, tiny_run, teachers, out):
+    given = [f"--init={tiny_run(teachers[name])}"] if name in teachers else []
     given += ["--algorithm.critic-warmup=1"] * name.endswith("steer")
-    given += ["--motion", "builtin:walk"] * bool(recipe.default_motion)
+    given += ["--motion", "builtin:walk"] * bool(RECIPES[name]().motion)
     device = "cuda" if HAS_GPU else "cpu"
     return [name, *given, "--backend=warp", f"--device={device}", "--num-envs=4", "--steps-per-env=4", f"--out={out}"]
 
 
 @pytest.mark.parametrize("name", ROBOT_RECIPES)
-def test_every_robot_recipe_trains_and_resumes_on_warp(name, rl_ext, tiny_run, tmp_path):
+def test_every_robot_recipe_trains_and_resumes_on_warp(name, rl_ext, tiny_run, teachers, tmp_path):
     iterations = 6 if HAS_GPU else 2  # A GPU needs a few to reach its graphs.
-    rl_ext("train", *flags(name, tiny_run, tmp_path), "--iterations", iterations)
+    rl_ext("train", *flags(name, tiny_run, teachers, tmp_path), "--iterations", iterations)
     before = open_run(str(tmp_path)).data["actor_state_dict"]
-    rl_ext("train", *flags(name, tiny_run, tmp_path), "--iterations", iterations // 2, "--resume")
+    rl_ext("train", *flags(name, tiny_run, teachers, tmp_path), "--iterations", iterations // 2, "--resume")
     after = open_run(str(tmp_path))
     assert after.iteration == iterations * 3 // 2
     weights = [key for key in before if key.endswith("weight")]
@@ -53,18 +58,44 @@ class Waits(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def test_the_guard_sees_a_wait():
+def test_the_guard_sees_a_copy_from_the_host():
     values = torch.ones(3)
-    for waiting in (lambda: values.sum().item(), lambda: values[values > 0], lambda: torch.tensor([1.0])):
+    for waiting in (lambda: values[[0, 2]], lambda: values[values > 0], lambda: torch.tensor([1.0])):
         with Waits() as waits:
             waiting()
         assert waits.found
 
 
-@pytest.mark.parametrize("name", ["g1-track", "g1-velocity", "g1-tokens"])
-def test_the_step_never_waits_for_the_host_and_follows_its_device(name, tiny_run, tmp_path):
-    session, recipe = parse_train([*flags(name, tiny_run, tmp_path), "--env.sensor-noise=1", "--env.action-delay=1"])
-    env = session.make_runner(recipe, log=False).env
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x.tolist(),
+        lambda x: x.numpy(),
+        lambda x: x.cpu(),
+        lambda x: torch.equal(x, x),
+        lambda x: x.allclose(x),
+        lambda x: x.long().bincount(),
+        lambda x: x.repeat_interleave(x.long()),
+    ],
+)
+def test_meta_tensors_see_a_wait(waiting):
+    values = torch.ones(3)
+    with OnMeta(), pytest.raises((RuntimeError, TypeError)):
+        waiting(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [
+        ("g1-track", "--task.observations.joint-pos.history=3 --task.observations.up.delay 0 2"),
+        ("g1-velocity", "--presets rough height-scan"),
+        ("g1-tokens", "--task.terminations.knee.kind=rl_ext:Touches --task.terminations.knee.bodies=left_knee_link"),
+    ],
+)
+def test_the_step_never_waits_for_the_host_and_follows_its_device(name, more, tiny_run, teachers, tmp_path):
+    noisy = ["--env.sensor-noise=1", "--env.action-delay=1", *more.split()]
+    env = open_session([*flags(name, tiny_run, teachers, tmp_path), *noisy]).make_env()
     actions = torch.zeros_like(env.sim.ctrl)
     # A tensor made without naming its device would land on "meta", and fail beside the others.
     with Waits() as waits, torch.device("meta"):
@@ -72,6 +103,10 @@ def test_the_step_never_waits_for_the_host_and_follows_its_device(name, tiny_run
             obs, *_ = env.step(actions)
     assert waits.found == []
     assert all(group.device == actions.device for group in obs.values())
+    if not HAS_GPU:  # A GPU's own graph capture refuses a wait.
+        with OnMeta():
+            for _ in range(16):
+                env.step(actions)
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -83,10 +118,29 @@ def test_a_graph_does_what_its_function_does():
         assert graph().tolist() == [count * (count + 1)] * 3
 
 
-def test_bench_reports_every_rate_and_where_the_time_goes(rl_ext):
-    report = json.loads(rl_ext("bench", "--device=cpu", "--num-envs", 8, "--threads", 1, "--seconds=0.01", "--json"))
-    assert all(report[f"{name}_steps_per_s"] > 0 for name in ("physics", "env", "train"))
-    assert sum(value for name, value in report.items() if name.endswith("_share")) == pytest.approx(1)
+def test_bench_reports_the_rates_of_the_clock_that_it_reads(rl_ext, monkeypatch):
+    """On a clock that only these three advance, a step costs 4 s of physics and 1 of the task, and an update 24."""
+    now = [0.0]
+
+    def costing(owner, name, seconds):
+        function = getattr(owner, name)
+
+        def call(*args, **kwargs):
+            now[0] += seconds
+            return function(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, call)
+
+    costing(NativeSim, "bare_step", 4)
+    costing(RobotEnv, "step", 1)
+    costing(PPOVtrace, "update", 24)
+    for module in (bench, collection):
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    report = json.loads(rl_ext("bench", "--device=cpu", "--num-envs", 8, "--threads", 1, "--seconds=1", "--json"))
+    rates = [report[f"{name}_steps_per_s"] for name in ("physics", "env", "train")]
+    assert rates == pytest.approx([8 / 4, 8 / 5, 8 / (5 + 24 / 8)])
+    shares = [report[f"{part}_share"] for part in ("physics", "task", "acting", "learning")]
+    assert shares == pytest.approx([4 / 8, 1 / 8, 0, 3 / 8])
 
 
 def test_bench_does_not_split_the_time_of_overlapped_work(rl_ext):

@@ -37,7 +37,7 @@ def test_a_pages_commands_and_code_run_in_order(page, rl_ext, tmp_path, monkeypa
             loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
             args.remove("--standalone")
             subprocess.run([sys.executable, "-m", "torch.distributed.run", *loopback, *args], check=True)
-            spent = open_run("runs/two-ranks").data["spent"]
+            spent = open_run("runs/two-ranks").data["progress"]
             assert spent["steps"] == 2 * 4 * 8 * spent["iterations"] > 0
     for code in blocks(page, "python"):
         exec(code, {})

@@ -9,7 +9,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from rl_ext.cli.commands import parse_train
+from rl_ext.cli.train import open_session
 from rl_ext.motion.sources import load_clips
 from rl_ext.runs.run_folder import RunFolder, open_run
 
@@ -57,7 +57,7 @@ def test_gym_takes_an_estimator_without_replay_from_one_flag(rl_ext, tmp_path, c
 
 @pytest.mark.parametrize("flag", ["--init=pretrained:g1-track", "--overlap"])
 def test_a_trained_or_lagging_tracker_learns_at_a_lower_rate(tmp_path, flag):
-    new, other = (parse_train(["g1-track", "--device=cpu", f"--out={tmp_path}", *flags])[1] for flags in ([], [flag]))
+    new, other = (open_session(["g1-track", "--device=cpu", f"--out={tmp_path}", *f]).recipe for f in ([], [flag]))
     assert other.algorithm.learning_rate == new.algorithm.learning_rate / 2
     assert other.algorithm.critic_boost == 1 < new.algorithm.critic_boost
     assert (other.max_kl, other.num_envs, other.steps_per_env) == (new.max_kl / 2, 256, 16)
@@ -65,8 +65,8 @@ def test_a_trained_or_lagging_tracker_learns_at_a_lower_rate(tmp_path, flag):
 
 def test_normalisers_see_the_end_of_a_large_rollout(tmp_path):
     flags = ["--num-envs=512", "--steps-per-env=3", "--iterations=1", "--device=cpu", f"--out={tmp_path}"]
-    session, recipe = parse_train(["g1-velocity", *flags])
-    runner = session.make_runner(recipe, log=False)
+    session = open_session(["g1-velocity", *flags])
+    runner = session.make_runner(log=False)
     list(runner.iterations())
     actor = runner.alg.actor
     seen = torch.cat([runner.alg.storage.obs[group][1:3] for group in actor.obs_groups], -1)
@@ -92,9 +92,9 @@ def test_a_moved_run_needs_nothing_else_and_resumes_whole(rl_ext, g1, tmp_path):
     assert report["iteration"] == 3 and list(report["clips"]) == ["my walk"]
 
     stored = open_run(str(run)).data
-    session, recipe = parse_train(["g1-track", "--resume", "--threads=1", "--device=cpu", f"--out={run}"])
-    restored = session.make_runner(recipe, log=False).state()
-    for name in ("actor_state_dict", "critic_state_dict", "task", "random_state"):
+    session = open_session(["g1-track", "--resume", "--threads=1", "--device=cpu", f"--out={run}"])
+    restored = session.make_runner(log=False).state()
+    for name in ("actor_state_dict", "critic_state_dict", "statistics", "random_state"):
         torch.testing.assert_close(restored[name], stored[name], atol=0, rtol=0)
     torch.testing.assert_close(restored["optimizer_state_dict"], stored["optimizer_state_dict"], atol=0, rtol=0)
 
@@ -106,28 +106,28 @@ def test_a_moved_run_needs_nothing_else_and_resumes_whole(rl_ext, g1, tmp_path):
 
 def test_minutes_end_the_run_and_drive_the_learning_rate(rl_ext, tmp_path):
     rl_ext("train", "gym", "--minutes=0.02", "--num-envs=2", "--threads=1", "--out", tmp_path)
-    assert open_run(str(tmp_path)).data["spent"]["seconds"] >= 1.2
-    session, recipe = parse_train(["gym", "--minutes=10", "--algorithm.learning-rate=0.01", f"--out={tmp_path / 'b'}"])
-    runner = session.make_runner(recipe, log=False)
-    runner.spent.seconds = 450
+    assert open_run(str(tmp_path)).data["progress"]["seconds"] >= 1.2
+    session = open_session(["gym", "--minutes=10", "--algorithm.learning-rate=0.01", f"--out={tmp_path / 'b'}"])
+    runner = session.make_runner(log=False)
+    runner.progress.seconds = 450
     assert next(runner.iterations())["Optimizer/learning_rate"] == pytest.approx(0.01 * (0.05 + 0.95 / 2))
 
 
 @pytest.mark.parametrize(("max_kl", "share"), [(1e-12, 1.03**-2), (1e6, 1.0)])
 def test_the_learning_rate_is_held_back_while_the_kl_is_above_its_limit(tmp_path, max_kl, share):
     flags = [f"--max-kl={max_kl}", "--iterations=100", "--algorithm.learning-rate=0.01", f"--out={tmp_path}"]
-    session, recipe = parse_train(["g1-track", *SMALL, *flags])
-    updates = session.make_runner(recipe, log=False).iterations()
+    session = open_session(["g1-track", *SMALL, *flags])
+    updates = session.make_runner(log=False).iterations()
     rates = [next(updates)["Optimizer/learning_rate"] for _ in range(3)]
     assert rates[0] == 0.01 and rates[2] == pytest.approx(0.01 * share)
 
 
 def test_the_critics_boost_fades_with_the_iterations_that_the_run_has_spent(tmp_path):
-    session, recipe = parse_train(["g1-track", *SMALL, "--algorithm.critic-boost=9", f"--out={tmp_path}"])
-    runner = session.make_runner(recipe, log=False)
+    session = open_session(["g1-track", *SMALL, "--algorithm.critic-boost=9", f"--out={tmp_path}"])
+    runner = session.make_runner(log=False)
     updates = runner.iterations()
     for spent, factor in ((0, 9), (65, 3), (130, 1), (500, 1)):
-        runner.spent.iterations = spent
+        runner.progress.iterations = spent
         next(updates)
         assert runner.alg.learner.critic_rate_factor == pytest.approx(factor)
 
@@ -136,9 +136,11 @@ def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
     rl_ext(
         "train", "g1-track", *SMALL, "--iterations=1", "--actor.hidden-dims=7", "--no-odometry", f"--out={tmp_path}/a"
     )
-    session, recipe = parse_train(["g1-track", *SMALL, f"--init={tmp_path}/a", f"--out={tmp_path}/b"])
-    assert not recipe.odometry and recipe.env.sensor_noise > 0 and recipe.env.action_delay > 0
-    assert same(weights(tmp_path / "a"), session.make_runner(recipe, log=False).alg.actor.state_dict())
+    session = open_session(["g1-track", *SMALL, f"--init={tmp_path}/a", f"--out={tmp_path}/b"])
+    task = session.recipe.task
+    assert task.observations["root_lin_vel"].group == "privileged" and "drift" not in task.observations
+    assert task.randomizations["sensor_noise"].scale > 0 and task.randomizations["action_lag"].share > 0
+    assert same(weights(tmp_path / "a"), session.make_runner(log=False).alg.actor.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -146,9 +148,9 @@ def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
     [
         (["g1-trak"], "Choose from: g1-track"),
         (["--minutes=1"], "Name a recipe"),
-        (["g1-track", "--minuts=1"], "--minuts"),
+        (["g1-track", "--minuts=1"], "Did you mean 'minutes'?"),
         (["g1-track", "--minutes=0"], "--minutes must be above 0"),
-        (["g1-track", "--minutes=nan"], "--minutes must be above 0"),
+        (["g1-track", "--minutes=nan"], "finite"),
         (["g1-track", "--minutes=inf"], "finite"),
         (["g1-track", "--seed=-1"], "--seed"),
         (["g1-track", "--num-envs=100000000"], "Lower --num-envs"),
@@ -166,6 +168,26 @@ def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
         (["g1-track", "--init=pretrained:nothing"], "There is no pretrained:nothing"),
         (["g1-track", "--overlap", "--algorithm.estimator=group"], "--overlap"),
         (["g1-velocity", "--motion=builtin:walk"], "Drop --motion"),
+        (["g1-velocity", "--fps=60"], "--fps"),
+        (["g1-velocity", "--env.mass-spread=10"], "'torso_link', of 7.82 kg, a mass of -2.18 kg"),
+        (["g1-velocity", "--env.episode-seconds=1e30"], "episode_seconds"),
+        (["g1-velocity", "--env.sim.substeps=1000000000"], "substeps"),
+        (["g1-velocity", "--task.rewards.tlit", "None"], "Did you mean 'tilt'?"),
+        (["g1-velocity", "--task.rewards.tilt.wieght=2"], "Did you mean 'task.rewards.tilt.weight'?"),
+        (["g1-velocity", "--task.rewards.new.kind=rl_ext:Uprigt"], "Did you mean 'rl_ext:Upright'?"),
+        (["g1-velocity", "--task.rewards.new.kind=rl_ext:Friction"], "is a randomization"),
+        (["g1-velocity", "--task.rewards.new.kind=os:system"], "--import"),
+        (["g1-velocity", "--task.rewards.new.kind=rl_ext:TrackJoints"], "The reward 'new': It follows clips"),
+        (["g1-velocity", "--task.max-drift=1"], "drift"),
+        (["g1-velocity", "--presets=hilly"], "There is no preset 'hilly'"),
+        (["g1-velocity", "--num-envs"], "num_envs needs a number"),
+        (["g1-velocity", "--import=absent.py"], "absent.py"),
+        (["g1-velocity", "--init=pretrained:g1-track"], "is a g1-track run"),
+        (["g1-track", "--init=pretrained:g1-track", "--actor.activation=relu"], "need actor.activation = elu"),
+        (["g1-track", "--presets=rough"], "flat floor"),
+        (["--config=absent.toml"], "absent.toml"),
+        (["gym", "--no-odometry"], "no robot"),
+        (["gym", "--robot=g1"], "robot"),
         (["g1-prior"], "starts from a g1-tokens run"),
         (["gym", "--env-id=Nothing-v0"], "Nothing"),
     ],
@@ -180,7 +202,7 @@ def test_an_existing_run_is_never_overwritten(refusal, tiny_run, tmp_path):
     before = contents(run)
     assert "already holds a run" in refusal("train", "g1-track", "--out", run)
     assert "not a g1-velocity run" in refusal("train", "g1-velocity", "--resume", "--out", run)
-    assert "keeps a run's settings" in refusal("train", "g1-track", "--resume", "--num-envs=3", "--out", run)
+    assert "actor.hidden_dims" in refusal("train", "g1-track", "--resume", "--actor.hidden-dims=3", "--out", run)
     assert "other motions" in refusal("train", "g1-track", "--resume", "--motion=builtin:gaits", "--out", run)
     assert "is a g1-track run" in refusal("train", "g1-prior", "--init", run, "--out", tmp_path / "new")
     with RunFolder(run).locked():

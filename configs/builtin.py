@@ -1,0 +1,100 @@
+"""The built-in recipes, for a CPU. The first line of each docstring is what `rl-ext list` shows."""
+
+from dataclasses import replace
+
+from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, TokensRecipe, VAERecipe
+from rl_ext.recipes.gaussian import GaussianRecipe
+from rl_ext.recipes.gym import GymRecipe
+from rl_ext.recipes.learning import NetworkCfg, PPOCfg
+from rl_ext.recipes.steering import LatentPPOCfg, SteerRecipe, VAESteerRecipe
+from rl_ext.tasks import tracking
+from rl_ext.tasks import velocity as walking
+
+# In bfloat16 an update's scores would differ a little from the rollout's.
+_LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8, use_mixed_precision=False)
+
+
+def track() -> GaussianRecipe:
+    """Track one clip or a library."""
+    return GaussianRecipe(
+        name="track",
+        task=tracking.tracking(),
+        motion=("builtin:walk",),
+        default_minutes=5.0,
+        # A step's torch calls cost much the same at any batch size. Larger updates make up for their smaller number.
+        num_envs=1024,
+        steps_per_env=8,
+        max_kl=0.08,
+        algorithm=PPOCfg(learning_rate=3e-3, critic_boost=5.0),
+        # On a CPU swish is several times faster than ELU.
+        actor=NetworkCfg(hidden_dims=(128, 128), activation="swish"),
+        critic=NetworkCfg(hidden_dims=(128, 64), activation="swish"),
+    )
+
+
+def velocity() -> GaussianRecipe:
+    """Follow a velocity command, from rewards alone."""
+    return GaussianRecipe(name="velocity", task=walking.velocity(), default_minutes=15.0, max_kl=0.04)
+
+
+def tokens() -> TokensRecipe:
+    """A tracker whose only view of the clip is a few discrete tokens."""
+    return TokensRecipe(name="tokens", task=tracking.imitation(commanded=False), motion=("builtin:gaits",))
+
+
+def prior() -> PriorRecipe:
+    """An autoregressive prior over those tokens, given a velocity command."""
+    return PriorRecipe(
+        name="prior",
+        task=tracking.imitation(commanded=True),
+        motion=("builtin:gaits",),
+        algorithm=DistillationCfg(teacher_share=(1.0, 0.3, 0.3), action_noise=0.0),
+    )
+
+
+def steer() -> SteerRecipe:
+    """Follow a velocity command, with tokens as the action."""
+    return SteerRecipe(
+        name="steer",
+        task=walking.steering(),
+        num_envs=1024,
+        steps_per_env=8,
+        max_kl=0.02,
+        # With no KL to the prior, short runs end slower than their commands.
+        algorithm=replace(_LATENT_PPO, prior_kl_coef=0.1, num_mini_batches=16, critic_warmup=30),
+    )
+
+
+def vae() -> VAERecipe:
+    """A conditional VAE student of a tracker. Played alone, its prior follows a velocity command."""
+    return VAERecipe(name="vae", task=tracking.imitation(commanded=True), motion=("builtin:gaits",))
+
+
+def vae_steer() -> VAESteerRecipe:
+    """Follow a velocity command, acting in the VAE's latent space."""
+    return VAESteerRecipe(name="vae-steer", task=walking.steering(), max_kl=0.02, algorithm=_LATENT_PPO)
+
+
+def gym() -> GymRecipe:
+    """Any Gymnasium task, by --env-id."""
+    return GymRecipe(
+        name="gym",
+        default_minutes=3.0,
+        num_envs=32,
+        steps_per_env=32,
+        max_kl=0.02,
+        algorithm=PPOCfg(
+            learning_rate=1e-3,
+            num_learning_epochs=4,
+            num_mini_batches=4,
+            lam=0.96,
+            clip_param=0.2,
+            gamma=0.995,
+            entropy_coef=0.0,
+            replay_rollouts=2,
+            normalize_returns=True,
+            use_mixed_precision=False,
+        ),
+        actor=NetworkCfg(hidden_dims=(64, 64)),
+        critic=NetworkCfg(hidden_dims=(64, 64)),
+    )

@@ -1,0 +1,146 @@
+"""Named, sparse changes to any recipe, and the rules that choose them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from rl_ext import terms
+from rl_ext.envs.term import PRIVILEGED
+from rl_ext.errors import require, require_known
+from rl_ext.recipes.distillation import StudentRecipe
+from rl_ext.recipes.gaussian import GaussianRecipe
+from rl_ext.recipes.gym import GymRecipe
+from rl_ext.recipes.recipe import Recipe, RobotRecipe
+from rl_ext.recipes.steering import LatentSteerRecipe
+
+LIBRARY_SECONDS = 60
+"""More motion than this gets the preset "library"."""
+
+
+def finetune(recipe: Recipe) -> Recipe:
+    """Smaller updates for a trained tracker, which large ones can ruin."""
+    return _small_updates(recipe, num_envs=256) if is_tracker(recipe) else recipe
+
+
+def overlap(recipe: Recipe) -> Recipe:
+    """Collect beside learning, with smaller updates for a tracker, whose data then lag."""
+    return finetune(recipe).replace(overlap=True)
+
+
+def library(recipe: Recipe) -> Recipe:
+    """Wider networks and larger batches, for a tracker of many clips."""
+    if not is_tracker(recipe):
+        return recipe
+    wide = {"hidden_dims": (512, 256, 128), "activation": "elu"}
+    return _small_updates(recipe, num_envs=512).replace(actor=wide, critic=wide)
+
+
+def gpu(recipe: Recipe) -> Recipe:
+    """Thousands of environments."""
+    if isinstance(recipe, GaussianRecipe):
+        algorithm = {"num_mini_batches": 16, "lam": 0.8}
+        return library(recipe).replace(num_envs=4096, algorithm=algorithm, default_minutes=2.0)
+    if isinstance(recipe, StudentRecipe):  # Gradient steps, not samples, are what a student is short of.
+        algorithm = {"num_learning_epochs": 2, "buffer_size": 1_000_000}
+        return recipe.replace(num_envs=2048, steps_per_env=4, algorithm=algorithm, default_minutes=1.0)
+    if isinstance(recipe, LatentSteerRecipe):
+        # The critic warms up on as many steps as on a CPU.
+        warm_up_steps = recipe.algorithm.critic_warmup * recipe.num_envs * recipe.steps_per_env
+        algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * 16))}
+        return recipe.replace(num_envs=4096, steps_per_env=16, algorithm=algorithm, default_minutes=1.0)
+    return recipe
+
+
+def on_policy(recipe: Recipe) -> Recipe:
+    """No replay, for the estimators that cannot correct it."""
+    return recipe.replace(algorithm={"replay_rollouts": 1})
+
+
+def no_critic(recipe: Recipe) -> Recipe:
+    """No critic, and so no scaling of its targets."""
+    return recipe.replace(algorithm={"use_critic": False, "normalize_returns": False})
+
+
+def no_odometry(recipe: Recipe) -> Recipe:
+    """The actor does not know its position or linear velocity, and trains with sensor noise and action lag."""
+    require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot, and so no odometry.")
+    assert isinstance(recipe, RobotRecipe)
+    task = recipe.task
+    unsensed = (terms.RootHeight, terms.RootLinVel)
+    dropped = (terms.ReferenceDrift, terms.ReferenceSlip)
+    observations = {name: t for name, t in task.observations.items() if not isinstance(t, unsensed + dropped)}
+    observations |= {n: replace(t, group=PRIVILEGED) for n, t in task.observations.items() if isinstance(t, unsensed)}
+    blind = {"horizontal": False}
+    return replace(recipe, task=replace(task, observations=observations)).with_terms(
+        rewards={name: blind for name, term in task.rewards.items() if isinstance(term, terms.TrackRootPosition)},
+        terminations={name: blind for name, term in task.terminations.items() if isinstance(term, terms.Drift)},
+        randomizations={"action_lag": terms.ActionLag(share=1.0), "sensor_noise": terms.SensorNoise(scale=1.0)},
+    )
+
+
+def rough(recipe: Recipe) -> Recipe:
+    """Generated terrain with a curriculum. The actor is blind to it."""
+    require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot, and so no terrain.")
+    assert isinstance(recipe, RobotRecipe)
+    heights = [name for name, term in recipe.task.observations.items() if isinstance(term, terms.RootHeight)]
+    return recipe.replace(task={"terrain": recipe.task.terrain or terms.Terrain()}).with_terms(
+        starts={"terrain": terms.TerrainCurriculum()},
+        observations={name: {"group": PRIVILEGED} for name in heights},
+    )
+
+
+def height_scan(recipe: Recipe) -> Recipe:
+    """The actor sees the ground about it, through the command "height_scan"."""
+    return recipe.with_terms(
+        commands={"height_scan": terms.HeightScan()},
+        observations={"height_scan": terms.CommandValues(command="height_scan", group="terrain", noise=0.01)},
+    )
+
+
+PRESETS: dict[str, Callable[[Recipe], Recipe]] = {
+    "finetune": finetune,
+    "overlap": overlap,
+    "library": library,
+    "gpu": gpu,
+    "on-policy": on_policy,
+    "no-critic": no_critic,
+    "no-odometry": no_odometry,
+    "rough": rough,
+    "height-scan": height_scan,
+}
+"""In the order in which they apply."""
+
+TASK_PRESETS = ("no-odometry", "rough", "height-scan")
+"""Those that change the task. No rule chooses them, and they also change a task that `init` brings."""
+
+
+def with_presets(recipe: Recipe, names: Iterable[str]) -> Recipe:
+    wanted = list(names)
+    for name in wanted:
+        require_known(name, PRESETS, "preset")
+    for name in (name for name in PRESETS if name in wanted):
+        recipe = replace(PRESETS[name](recipe), presets=tuple(dict.fromkeys([*recipe.presets, name])))
+    return recipe
+
+
+def chosen_presets(draft: Recipe, on_gpu: bool, is_library: Callable[[], bool]) -> list[str]:
+    """Return the presets that suit `draft`, which is the recipe with the user's changes and no preset."""
+    if isinstance(draft, GymRecipe):
+        suits = {"on-policy": draft.algorithm.estimator != "vtrace", "no-critic": not draft.algorithm.use_critic}
+    else:
+        tracks = is_tracker(draft)
+        suits = {
+            "finetune": tracks and draft.init is not None,
+            "overlap": tracks and draft.overlap,
+            "library": tracks and not on_gpu and is_library(),
+            "gpu": on_gpu,
+        }
+    return [name for name in suits if suits[name]]
+
+
+def is_tracker(recipe: Recipe) -> bool:
+    return isinstance(recipe, GaussianRecipe) and "reference" in recipe.task.commands
+
+
+def _small_updates(recipe: Recipe, num_envs: int) -> Recipe:
+    algorithm = {"learning_rate": 1.5e-3, "critic_boost": 1.0}
+    return recipe.replace(num_envs=num_envs, steps_per_env=16, algorithm=algorithm, max_kl=0.04)

@@ -1,0 +1,48 @@
+"""From actions to joint targets. Training and the exported controller share these functions."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from rl_ext.envs.scene import Scene
+from rl_ext.envs.state import Sensed
+from rl_ext.envs.task_cfg import JointTargets
+from rl_ext.motion.reference import REFERENCE_OFFSETS
+
+ACTION_LIMIT = 20.0
+"""Of every action. An actor sees its last target, so that of a fallen robot could otherwise grow without bound."""
+
+
+def target_function(scene: Scene, cfg: JointTargets) -> Callable[[Sensed, Tensor], Tensor]:
+    """Return (sensed, actions [N, J]) -> joint targets [N, J]."""
+    scale = scene.constant(scene.robot.action_scale)
+    lowest, highest = scene.constant(np.nan_to_num(scene.robot.joint_limits.T, posinf=1e9, neginf=-1e9))
+    replay = replay_function(scene)
+
+    def targets(sensed: Sensed, actions: Tensor) -> Tensor:
+        base = replay(sensed) if cfg.base == "reference" else scene.standing
+        wanted = base + scale * actions
+        return wanted.maximum(lowest).minimum(highest) if cfg.clamp else wanted
+
+    return targets
+
+
+def replay_function(scene: Scene) -> Callable[[Sensed], Tensor]:
+    """Return (sensed) -> the joint targets [N, J] that would replay the command "reference"."""
+    # A servo trails its target by kd / kp seconds, and a held target by half a step more.
+    trail = scene.robot.kd / scene.robot.kp + scene.dt / 2
+    lead = scene.constant(trail / (REFERENCE_OFFSETS[1] * scene.dt))
+
+    def replay(sensed: Sensed) -> Tensor:
+        window = sensed.commands["reference"]
+        now = window[:, 0, 7:]
+        soon = window[:, 1, 7:]
+        return now + lead * (soon - now)
+
+    return replay
+
+
+def next_gait_phase(scene: Scene, phase: Tensor) -> Tensor:
+    phase = phase + scene.dt / scene.robot.cfg.gait_period
+    return phase - phase.floor()

@@ -1,0 +1,129 @@
+"""Worlds that a controller drives on the CPU, in finer physics than it trained in."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl_ext.envs.robot_env import SPEED_LIMIT
+from rl_ext.envs.state import State
+from rl_ext.policy.controller import Controller
+from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.placement import Placement
+from rl_ext.sim.protocol import SimCfg
+from rl_ext.sim.robot import Robot
+
+_LEAST_SUBSTEPS = 4
+_LEAST_ITERATIONS = 10
+
+
+def fine_physics(training: SimCfg) -> SimCfg:
+    """Return physics that differs from the training's, so that overfitting shows, and that is never coarser."""
+    substeps = max(training.substeps, _LEAST_SUBSTEPS)
+    return replace(training, substeps=substeps, solver="newton", iterations=max(training.iterations, _LEAST_ITERATIONS))
+
+
+class Rollout:
+    """Episodes that never end by themselves. The caller may give any command, and the task makes the others.
+
+    `friction` [N] is that of each world's soles.
+    """
+
+    def __init__(
+        self, controller: Controller, num_worlds: int, seed: int = 0, friction: np.ndarray | None = None
+    ) -> None:
+        self.controller = controller
+        self._episodes = controller.interface.episodes
+        self._scene = scene = self._episodes.scene
+        fields = {}
+        if friction is not None:
+            for name, rows in controller.robot.friction_slots(scene.model).items():
+                if rows:
+                    fields[name] = scene.constant(getattr(scene.model, name)).repeat(num_worlds, 1, 1)
+                    tangents = 2 if name == "pair_friction" else 1
+                    fields[name][:, rows, :tangents] = scene.constant(friction)[:, None, None]
+        placement = Placement.choose("cpu")
+        placement = replace(placement, threads=min(num_worlds, placement.threads))
+        physics = fine_physics(controller.recipe.env.sim)
+        self.sim = placement.make_sim(controller.world, physics, num_worlds, scene.contacts, fields)
+        self.memory = torch.zeros(num_worlds, controller.interface.memory_size)
+        self.latent: Tensor | None = None
+        """The last step's tokens or sample."""
+        self.diverged = np.zeros(num_worlds, bool)
+        """Since the start. The engine stands such a world up again, so its poses mean nothing."""
+        self._rng = torch.Generator().manual_seed(seed)
+
+    @property
+    def poses(self) -> np.ndarray:
+        """[N, 7 + J]."""
+        return self.controller.robot.pose_of(self.sim.qpos.double().numpy())
+
+    def start(self, pose: np.ndarray | None = None, velocity: np.ndarray | None = None) -> None:
+        """Begin as the task does, or with the robot at `pose` [7 + J] and `velocity` [6 + J]: one, or one a world."""
+        robot = self.controller.robot
+
+        def place(state: State) -> None:
+            assert pose is not None
+            state.qpos[:] = self._scene.constant(robot.qpos_of(pose))
+            state.qvel[:] = 0 if velocity is None else self._scene.constant(robot.qvel_of(velocity))
+
+        count = len(self.memory)
+        self._episode = episode = self._episodes.draw(count, torch.ones(()), None if pose is None else place)
+        everyone = torch.ones(count, dtype=torch.bool)
+        self.sim.reset(everyone, episode.qpos, episode.qvel, episode.qpos[:, self._scene.joint_qpos])
+        self.memory = torch.zeros_like(self.memory)
+        self.diverged[:] = False
+        self._steps = torch.zeros(count, dtype=torch.long)
+
+    def inputs(self, **given: np.ndarray) -> list[Tensor]:
+        """Return the controller's arguments. Each command that is `given` is for one world, or for each."""
+        robot = self.controller.robot
+        commands = self._episode.commands
+        for name, command in given.items():
+            commands[name][:] = self._scene.constant(command)
+        inputs = [self.sim.qpos[:, : robot.nq], self.sim.qvel[:, : robot.nv], self.memory]
+        inputs += [commands[name] for name in self.controller.interface.command_shapes]
+        if size := self.controller.noise_size:
+            inputs.append(torch.rand(len(self.memory), size, generator=self._rng))
+        return [tensor.clone() for tensor in inputs]
+
+    def step(self, **given: np.ndarray) -> None:
+        targets, self.memory, *latent = self.controller(*self.inputs(**given))
+        self.latent = latent[0] if latent else None
+        self.sim.ctrl.copy_(targets)
+        self.sim.step()
+        self._steps += 1
+        slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
+        self.diverged |= (self.sim.faults()[0] | ~slow_enough).numpy()
+        if self.controller.interface.command_shapes.keys() - given.keys():
+            self._step_commands(given, targets)
+
+    def _step_commands(self, given: dict[str, np.ndarray], targets: Tensor) -> None:
+        commands = self._episode.commands
+        _, remembered = self.controller.interface.sense(self.sim.qpos, self.sim.qvel, self.memory, {})
+        blank = State(self._scene, self.sim.qpos, self.sim.qvel)
+        memory = {name: getattr(blank, name) for name in ("last_action", "last_target_offset")}
+        memory["gait_phase"] = (self._steps * self._scene.dt / self.controller.robot.cfg.gait_period).remainder(1)
+        state = State(
+            self._scene,
+            self.sim.qpos,
+            self.sim.qvel,
+            commands=commands,
+            memory=memory | remembered,
+            variables=self._episode.variables,
+            engine=self.sim.read,
+            steps=self._steps,
+            progress=torch.ones(()),
+            joint_targets=targets,
+        )
+        self._episodes.step_variables(state)
+        self._episodes.step_commands(state, commands, given)
+
+
+def on_the_floor(robot: Robot, poses: np.ndarray) -> np.ndarray:
+    """Return `poses` [N, 7 + J] within the joint limits, and lifted where a sole would be under the floor."""
+    poses = poses.copy()
+    poses[:, 7:] = poses[:, 7:].clip(*robot.joint_limits.T)
+    poses[:, 2] -= forward_kinematics(robot, poses, []).sole_height.min(1).clip(max=0)
+    return poses

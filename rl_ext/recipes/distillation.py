@@ -1,0 +1,150 @@
+"""The agents that copy a teacher: a token tracker, its prior, and a VAE."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from rl_ext.envs.task_cfg import TaskCfg
+from rl_ext.envs.term import PRIVILEGED
+from rl_ext.recipes.gaussian import GaussianRecipe
+from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
+from rl_ext.recipes.learning import NetworkCfg, Optimizer, gaussian
+from rl_ext.recipes.recipe import Recipe, RobotRecipe
+from rl_ext.schema import Checked
+from rl_ext.tasks.velocity import steering
+
+_LABELS = ("replay", "command")  # A student's groups that its tracker does not read.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistillationCfg(Checked):
+    """Arguments of `LatentDistillation`. A schedule is (first, last, the share of the run at which it is last)."""
+
+    optimizer: Optimizer = "soap"
+    learning_rate: float = 2e-3
+    num_learning_epochs: int = 1
+    num_mini_batches: int = 8
+    use_mixed_precision: bool | None = None
+    """bfloat16 matrix products in the update. None uses them on a CPU that has them in hardware."""
+    buffer_size: int = 200_000
+    """Steps kept for replay."""
+    teacher_share: tuple[float, float, float] = (1.0, 0.0, 0.1)
+    """Schedule of the chance that the teacher acts."""
+    action_noise: float = 0.1
+    """On the actions taken, so that the student sees recoveries."""
+    kl_coef: tuple[float, float, float] = (1e-4, 2e-3, 0.5)
+    """Schedule of the weight of a VAE's KL."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudentRecipe(RobotRecipe):
+    """DAgger on the tracking task."""
+
+    algorithm: DistillationCfg = DistillationCfg()
+
+    @property
+    def tracker_groups(self) -> list[str]:
+        return [group for group in self.task.groups if group not in _LABELS]
+
+    def continuing(self, source: Recipe) -> Self:
+        """The student meets what its teacher met, and adds its own labels."""
+        assert isinstance(source, RobotRecipe)
+        taught = source.task
+        labels = {name: term for name, term in self.task.observations.items() if term.group in _LABELS}
+        if isinstance(source, GaussianRecipe) and taught.action.base == "standing":
+            labels = {name: term for name, term in labels.items() if term.group != "replay"}
+        task = replace(
+            taught,
+            observations=taught.observations | labels,
+            commands=taught.commands | {k: v for k, v in self.task.commands.items() if k not in taught.commands},
+            action=replace(taught.action, base=self.task.action.base),
+        )
+        return replace(super().continuing(source), task=task)
+
+    def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
+        alg.start_from(checkpoint["actor_state_dict"])
+
+    def _distil(self, actor: dict, teacher: dict, offset: str | None) -> dict[str, Any]:
+        algorithm = {"class_name": "rl_ext:LatentDistillation", "teacher_offset": offset, **asdict(self.algorithm)}
+        obs_groups = {"actor": self.actor_groups, "teacher": self.tracker_groups}
+        return {"algorithm": algorithm, "obs_groups": obs_groups, "actor": actor, "teacher": teacher}
+
+    def _commanded_task(self) -> TaskCfg:
+        """Return the task of a student that learns on clips, and plays on a user's commands."""
+        seen = {name: term for name, term in self.task.observations.items() if term.group in self.actor_groups}
+        task = steering()
+        hidden = {name: term for name, term in task.observations.items() if term.group == PRIVILEGED}
+        return replace(task, observations=seen | hidden, action=self.task.action)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackerStudentRecipe(StudentRecipe):
+    """A student of a plain tracker."""
+
+    starts_from = ("ppo",)
+
+    teacher: NetworkCfg = NetworkCfg()
+    """The tracker's network, which `init` brings."""
+
+    def continuing(self, source: Recipe) -> Self:
+        assert isinstance(source, GaussianRecipe)
+        return replace(super().continuing(source), teacher=source.actor)
+
+    def _distil_tracker(self, actor: dict) -> dict[str, Any]:
+        teacher = self.teacher.as_rsl_rl() | {"distribution_cfg": gaussian(None)}
+        return self._distil(actor, teacher, "replay" if "replay" in self.task.groups else None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokensRecipe(TrackerStudentRecipe):
+    agent = "tokens"
+    weight_settings = ("teacher", "tokens")
+
+    tokens: TokensCfg = TokensCfg()
+
+    @property
+    def actor_groups(self) -> list[str]:
+        return self.tracker_groups
+
+    def runner_cfg(self) -> dict[str, Any]:
+        return self._distil_tracker(self.tokens.as_tracker())
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorRecipe(StudentRecipe):
+    agent = "prior"
+    starts_from = ("tokens",)
+    weight_settings = ("prior", "tokens")
+
+    prior: PriorCfg = PriorCfg()
+    tokens: TokensCfg = TokensCfg()
+
+    @property
+    def actor_groups(self) -> list[str]:
+        return [group for group in self.task.groups if group in ("state", "command")]
+
+    @property
+    def play_task(self) -> TaskCfg:
+        return self._commanded_task()
+
+    def runner_cfg(self) -> dict[str, Any]:
+        return self._distil(self.prior.as_actor(self.tokens), self.tokens.as_tracker(), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VAERecipe(TrackerStudentRecipe):
+    agent = "vae"
+    weight_settings = ("teacher", "vae")
+
+    vae: VAECfg = VAECfg()
+
+    @property
+    def actor_groups(self) -> list[str]:
+        return [group for group in self.task.groups if group in ("state", "command")]
+
+    @property
+    def play_task(self) -> TaskCfg:
+        return self._commanded_task()
+
+    def runner_cfg(self) -> dict[str, Any]:
+        return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.tracker_groups})

@@ -1,0 +1,87 @@
+"""The agents whose actions are latents of a frozen decoder."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+from rl_ext.envs.term import PRIVILEGED
+from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
+from rl_ext.recipes.learning import NetworkCfg, PPOCfg
+from rl_ext.recipes.recipe import Recipe, RobotRecipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentPPOCfg(PPOCfg):
+    """Arguments of `LatentTokenPPO` and `LatentVAEPPO`."""
+
+    critic_warmup: int = 60
+    """Updates in which only the critic learns."""
+    prior_kl_coef: float = 0.0
+    """Weight of the KL to the frozen prior."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LatentSteerRecipe(RobotRecipe):
+    """PPO in the latent space of a frozen decoder."""
+
+    free_at_init = ("adapter_rank", "nucleus", "critic")
+
+    algorithm: LatentPPOCfg = LatentPPOCfg()
+    critic: NetworkCfg = NetworkCfg()
+    adapter_rank: int = 0
+    """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
+
+    def continuing(self, source: Recipe) -> Self:
+        """The decoder brings its group "state", its action and its worlds. The critic sees what "state" loses."""
+        assert isinstance(source, RobotRecipe)
+        state = {name: term for name, term in source.task.observations.items() if term.group == "state"}
+        rest = {
+            name: replace(term, group=PRIVILEGED) if term.group == "state" else term
+            for name, term in self.task.observations.items()
+            if name not in state
+        }
+        task = replace(
+            self.task,
+            observations=state | rest,
+            action=source.task.action,
+            randomizations=self.task.randomizations | source.task.randomizations,
+        )
+        return replace(super().continuing(source), task=task)
+
+    def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
+        alg.start_from(checkpoint["actor_state_dict"])
+
+    def _steer(self, algorithm: str, actor: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "algorithm": self.algorithm.as_rsl_rl() | {"class_name": algorithm},
+            "obs_groups": {"actor": self.task.groups, "critic": self.task.critic_groups},
+            "actor": actor | {"adapter_rank": self.adapter_rank, "keep_anchor": self.algorithm.prior_kl_coef > 0},
+            "critic": self.critic.as_rsl_rl(),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class SteerRecipe(LatentSteerRecipe):
+    agent = "token-ppo"
+    starts_from = ("prior", "token-ppo")
+    weight_settings = ("prior", "tokens", "adapter_rank", "nucleus", "critic")
+
+    nucleus: Literal["policy", "prior"] = "policy"
+    """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
+    prior: PriorCfg = PriorCfg()
+    tokens: TokensCfg = TokensCfg()
+
+    def runner_cfg(self) -> dict[str, Any]:
+        return self._steer("rl_ext:LatentTokenPPO", self.prior.as_actor(self.tokens) | {"nucleus": self.nucleus})
+
+
+@dataclass(frozen=True, kw_only=True)
+class VAESteerRecipe(LatentSteerRecipe):
+    agent = "vae-ppo"
+    starts_from = ("vae", "vae-ppo")
+    weight_settings = ("vae", "adapter_rank", "critic")
+
+    vae: VAECfg = VAECfg()
+
+    def runner_cfg(self) -> dict[str, Any]:
+        return self._steer("rl_ext:LatentVAEPPO", self.vae.as_actor())

@@ -1,0 +1,138 @@
+"""What the controller gets from outside."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.ndimage import uniform_filter1d
+from torch import Tensor
+
+from rl_ext.envs.scene import Scene
+from rl_ext.envs.state import State, uniform
+from rl_ext.envs.term import Command
+from rl_ext.errors import require
+from rl_ext.motion.edits import mirrored
+from rl_ext.motion.reference import REFERENCE_OFFSETS
+from rl_ext.sim.kinematics import heading_motion
+from rl_ext.terms.reference import ReferenceTables, StartSampler, reference_of
+
+_STRIDE_FRAMES = 40  # A mean over less would show the sway of each step, which a user's command does not.
+_LOOK_AHEAD = 10  # Frames by which a command comes before the motion that obeys it.
+_MOST_SCAN_POINTS = 4096
+
+
+class VelocityCommand(Command):
+    """[N, 3]: vx, vy (m/s, heading frame) and yaw rate (rad/s), drawn anew now and then."""
+
+    low: tuple[float, float, float] = (-0.4, -0.4, -1.0)
+    high: tuple[float, float, float] = (1.1, 0.4, 1.0)
+    seconds: float = 3.0
+    """Mean time for which a command holds."""
+    standing_share: float = 0.0
+    """Share of the commands that are exactly zero."""
+
+    def __post_init__(self) -> None:
+        require(np.all(np.less_equal(self.low, self.high)), f"low {self.low} exceeds high {self.high}.")
+        require(self.seconds > 0, "seconds must be above 0.")
+        require(0 <= self.standing_share <= 1, "standing_share must be from 0 to 1.")
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        centre = scene.constant(np.add(self.high, self.low) / 2)
+        spread = scene.constant(np.subtract(self.high, self.low) / 2)
+        name = f"velocity_command_{len(scene.variables)}"  # A task may hold several.
+
+        def draw(state: State) -> Tensor:
+            commands = centre + uniform(spread, len(state.qpos))
+            return commands * (torch.rand_like(commands[:, :1]) >= self.standing_share)
+
+        def redraw(state: State, command: Tensor) -> Tensor:
+            changes = torch.rand_like(command[:, :1]) < scene.dt / self.seconds
+            return torch.where(changes, draw(state), command)
+
+        scene.variable(name, draw, redraw)
+        return lambda state: state.variables[name]
+
+
+class MotionReference(Command):
+    """[N, 5, 7 + J]: the clip's pose now and up to half a second on. An episode times out where its clip ends.
+
+    It keeps the variable "frame", which counts through all the clips.
+    """
+
+    failure_share: float = 0.5
+    """Share of starts drawn where episodes fail. The rest are uniform in time."""
+    mirror: bool = False
+    """Also learn each clip's left-right mirror image."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.failure_share <= 1, "failure_share must be from 0 to 1.")
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        require(scene.motions, "It needs clips. Give --motion.")
+        require(scene.world.terrain is None, "Clips are performed on a flat floor. Drop the terrain.")
+        mirrors = [mirrored(clip, scene.robot) for clip in scene.motions] if self.mirror and scene.training else []
+        tables = scene.shared["reference"] = ReferenceTables(scene, [*scene.motions, *mirrors])
+        sampler = StartSampler(scene, tables.library, self.failure_share)
+        last = int(tables.library.last[-1])
+        offsets = scene.constant(REFERENCE_OFFSETS)
+
+        scene.statistic(
+            "failure_counts",
+            sampler.no_counts,
+            lambda state, counts, ended, failed: sampler.counted(counts, state.variables["frame"], failed),
+        )
+        scene.variable(
+            "frame",
+            start=lambda state: sampler.draw(state.statistics["failure_counts"], len(state.qpos)),
+            step=lambda state, frames: (frames + 1).clamp_(max=last),
+        )
+        scene.time_outs.append(lambda state: tables.is_last.index_select(0, state.variables["frame"]))
+        scene.metric("relative_error_mm", lambda state: 1000 * state.cached(tables.body_errors_w).norm(dim=2).mean(1))
+        return lambda state: torch.embedding(tables.poses, state.variables["frame"][:, None] + offsets)
+
+
+class ClipVelocity(Command):
+    """[N, 3]: the velocity command that the clip is about to obey."""
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        library = reference_of(scene).library
+        commands = np.zeros((len(library.qpos), 3))
+        for frames in map(slice, library.first, library.last + 1):
+            motion = heading_motion(library.qpos[frames], library.qvel[frames])
+            commands[frames] = uniform_filter1d(motion, _STRIDE_FRAMES, axis=0, mode="reflect", origin=-_LOOK_AHEAD)
+        table = scene.constant(commands)
+        return lambda state: torch.embedding(table, state.variables["frame"])
+
+
+class ObjectPosition(Command):
+    """[N, 3], m: a free object's place from the root, in the root's heading frame."""
+
+    object: str
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        index = scene.object(self.object)
+        return lambda state: state.to_heading(state.object_pos_w[:, index] - state.root_pos_w)
+
+
+class HeightScan(Command):
+    """[N, rows x columns], m: how far the ground is below the root, on a grid about it in its heading frame."""
+
+    size: tuple[float, float] = (1.2, 0.8)
+    """Of the grid, forwards and sideways, m."""
+    points: tuple[int, int] = (7, 5)
+    """Rows from back to front, and columns from right to left."""
+
+    def __post_init__(self) -> None:
+        require(min(self.size) >= 0, "size must not be negative.")
+        fits = min(self.points) >= 2 and self.points[0] * self.points[1] <= _MOST_SCAN_POINTS
+        require(fits, f"points must be at least 2 each way, and at most {_MOST_SCAN_POINTS} in all.")
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        xs, ys = (np.linspace(-size / 2, size / 2, count) for size, count in zip(self.size, self.points, strict=True))
+        grid = scene.constant([[x, y, 0.0] for x in xs for y in ys])
+
+        def scan(state: State) -> Tensor:
+            offsets_w = state.from_heading(grid.expand(len(state.qpos), -1, -1))
+            return scene.over_ground(state.root_pos_w[:, None] + offsets_w)
+
+        return scan

@@ -1,0 +1,174 @@
+"""Settings are applied once, in this order: the recipe's function, its presets, `init`, the config file, changes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_ext.configs import canonical, recipe_named, recipe_names
+from rl_ext.configs.presets import LIBRARY_SECONDS, TASK_PRESETS, chosen_presets, with_presets
+from rl_ext.errors import require
+from rl_ext.policy.gym_policy import require_trusted
+from rl_ext.recipes import stored_recipe
+from rl_ext.recipes.gym import GymRecipe
+from rl_ext.recipes.old_settings import translated
+from rl_ext.recipes.plain import NONE
+from rl_ext.recipes.recipe import LIMITS, Recipe, RobotRecipe
+from rl_ext.recipes.toml import read_config
+from rl_ext.runs.checkpoint import Checkpoint
+from rl_ext.runs.migrations import FORMAT
+from rl_ext.runs.motions import follows_clips, load_motions
+from rl_ext.runs.run_folder import folder_of, open_run
+from rl_ext.tasks.robots import load_robot
+from rl_ext.training.inheritance import require_fit
+
+Changes = dict[str, Any]
+
+RUN_OPTIONS = ("out", "resume", "device", "backend", "threads")
+"""Keys of a config file that say where and how a recipe runs, and are no part of it."""
+
+SWITCHES = {"odometry": ("no-odometry", False)}
+"""Each switch's preset, and the value that asks for it."""
+
+
+def compose(
+    name: str | None,
+    config: Path | None,
+    presets: Sequence[str] | None,
+    on_gpu: Callable[[], bool],
+    changes: Mapping[str, Any],
+    resumed: Checkpoint | None = None,
+) -> Recipe:
+    """Return a recipe. That of a `resumed` run takes the place of the function, the presets and `init`."""
+    file = read_config(config) if config else {}
+    require("import" not in file, f"A config runs no code. Drop import from {config}, and type --import.")
+    file = {key: value for key, value in file.items() if key not in RUN_OPTIONS}
+    named = file.get("recipe")
+    same = None in (name, named) or canonical(str(named)) == canonical(str(name))
+    require(same, f"{config} is a config of {named}, not of {name}. Drop the recipe's name.")
+    name = name or named or (resumed.recipe.name if resumed else None)
+    require(name, f"Name a recipe first: {', '.join(recipe_names())}.")
+    layers = [translated(changes)]
+    asked = _asked_presets(layers)
+    base: Recipe | None
+    if "format" in file:
+        base = _whole(file, config)
+    else:
+        layers.insert(0, translated({key: value for key, value in file.items() if key != "recipe"}))
+        asked = _asked_presets(layers[:1]) | asked
+        base = _to_resume(resumed.recipe, str(name)) if resumed else None
+    for layer in layers:
+        require("name" not in layer, "A recipe's name is not a setting. Drop it.")
+    wanted = [*(presets or ()), *(preset for preset in asked if asked[preset])]
+
+    if base:
+        recipe = _changed(with_presets(base, set(wanted) - set(base.presets)), layers, forgiving=True)
+    else:
+        recipe = _new(str(name), layers, wanted, on_gpu if presets is None else None)
+    for preset in (preset for preset in asked if not asked[preset]):
+        require(preset not in recipe.presets, f"These settings come from a run with {preset}. Start afresh to undo it.")
+    if isinstance(recipe, GymRecipe) and ":" in recipe.env_id:
+        require_trusted(recipe, _latest(layers[-1:], "env_id"))
+    return recipe
+
+
+def _asked_presets(layers: Sequence[Changes]) -> dict[str, bool]:
+    """Take the switches that stand for presets out of `layers`. Return whether each is wanted or not wanted."""
+    asked: dict[str, bool] = {}
+    for layer in layers:
+        names = layer.pop("presets", ())
+        asked |= dict.fromkeys([names] if isinstance(names, str) else names, True)
+        for switch, (preset, when) in SWITCHES.items():
+            if switch in layer:
+                value = layer.pop(switch)
+                require(isinstance(value, bool), f"{switch} is a switch: true or false, not {value!r}.")
+                asked[preset] = value == when
+    return asked
+
+
+def _whole(file: Mapping[str, Any], path: Path | None) -> Recipe:
+    """Return a run's config.toml, which takes nothing from the recipe."""
+    require(file["format"] == FORMAT, f"{path} has format {file['format']!r}, and this rl_ext reads {FORMAT}.")
+    return stored_recipe({key: value for key, value in file.items() if key != "format"})
+
+
+def _to_resume(stored: Recipe, name: str) -> Recipe:
+    """With no limits, robot or motion, a recipe keeps those of the run that it resumes."""
+    require(canonical(stored.name) == canonical(name), f"--out is a {stored.name} run, not a {name} run.")
+    recipe = stored.replace(**dict.fromkeys(LIMITS))
+    return recipe.replace(robot=None, motion=()) if isinstance(recipe, RobotRecipe) else recipe
+
+
+def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Callable[[], bool] | None) -> Recipe:
+    """`on_gpu` is None where no rule may choose presets."""
+    pristine = recipe_named(name)
+    init = _latest(layers, "init", pristine.init)
+    source = None if init is None else open_run(init)
+    if source:
+        require_fit(pristine, source.recipe, str(init))
+    robot = _latest(layers, "robot", getattr(pristine, "robot", None)) if isinstance(pristine, RobotRecipe) else None
+    own_robot = load_robot(robot) if robot else None
+
+    def made(presets: Sequence[str]) -> Recipe:
+        recipe = with_presets(pristine, presets)
+        if source and init != pristine.init:  # Its function has done this for its own `init`.
+            recipe = _started_from(recipe, source)
+            recipe = with_presets(recipe, set(presets) & set(TASK_PRESETS) - set(source.recipe.presets))
+        if own_robot and own_robot.cfg.substeps:
+            recipe = recipe.replace(env={"sim": {"substeps": own_robot.cfg.substeps}})
+        return _changed(recipe, layers, forgiving=source is not None)
+
+    draft = made(wanted)
+    if on_gpu is None:
+        return draft
+
+    def is_library() -> bool:
+        assert isinstance(draft, RobotRecipe)
+        learner = own_robot or (source.robot if source else load_robot())
+        clips = load_motions(draft.motion, learner, draft.reading, lambda notice: None) if draft.motion else []
+        return sum(clip.duration for clip in clips) > LIBRARY_SECONDS
+
+    return made([*wanted, *chosen_presets(draft, isinstance(draft, RobotRecipe) and on_gpu(), is_library)])
+
+
+def _started_from(recipe: Recipe, source: Checkpoint) -> Recipe:
+    """Bring the physics and the networks' sizes, and from a run of the same recipe also its task and clips."""
+    recipe = recipe.continuing(source.recipe)
+    if not (isinstance(recipe, RobotRecipe) and isinstance(source.recipe, RobotRecipe)):
+        return recipe
+    same_recipe = canonical(recipe.name) == canonical(source.recipe.name)
+    if same_recipe:
+        recipe = replace(recipe, task=source.recipe.task, env=source.recipe.env)
+        if follows_clips(recipe.task) and (folder := folder_of(source)) and folder.has_clips:
+            recipe = replace(recipe, motion=(str(source.path.parent.parent),))
+    if same_recipe or recipe.starts_from:  # Its observations are now the source's.
+        inherited = [preset for preset in source.recipe.presets if preset in TASK_PRESETS]
+        recipe = replace(recipe, presets=tuple(dict.fromkeys([*recipe.presets, *inherited])))
+    return recipe
+
+
+def _changed(recipe: Recipe, layers: Sequence[Changes], forgiving: bool) -> Recipe:
+    for layer in layers:
+        recipe = recipe.replace(**(_without_repeated_drops(layer, recipe) if forgiving else layer))
+    return recipe
+
+
+def _without_repeated_drops(changes: Changes, recipe: Recipe) -> Changes:
+    """The command that made a run may be given again, though the terms that it drops are then gone."""
+    if not (isinstance(recipe, RobotRecipe) and isinstance(changes.get("task"), Mapping)):
+        return changes
+    task = dict(changes["task"])
+    for part, entries in task.items():
+        present = getattr(recipe.task, part, None)
+        if isinstance(entries, Mapping) and isinstance(present, Mapping):
+            gone = [n for n, v in entries.items() if v in (None, NONE) and n.replace("-", "_") not in present]
+            if gone:
+                original = getattr(recipe_named(recipe.name).task, part)  # type: ignore[attr-defined]
+                task[part] = {n: v for n, v in entries.items() if not (n in gone and n.replace("-", "_") in original)}
+    return changes | {"task": task}
+
+
+def _latest(layers: Sequence[Changes], key: str, default: Any = None) -> Any:
+    value = next((layer[key] for layer in reversed(layers) if key in layer), default)
+    require(not isinstance(value, list | tuple | dict | bool), f"{key} takes one value, not {value!r}.")
+    return None if value == NONE else value
