@@ -50,7 +50,7 @@ class ReadOptions(Checked):
     joints: JointSet | None = None
     """Which G1 the files with that many unnamed joints are for. By default, told from the data."""
     up: Literal["y", "z"] | None = None
-    """The world's vertical axis in every file. By default z, and a file that seems to have y up is refused."""
+    """The world's vertical axis in every robot's file. By default z, and a file that seems to have y up is refused."""
     base: Literal["pelvis", "torso"] | None = None
     """The body whose pose an InstinctLab file holds. By default, told from the feet."""
     columns: tuple[int, int] | None = None

@@ -75,6 +75,6 @@ def _swings(feet: np.ndarray) -> np.ndarray:
     for path, speed in zip(feet.swapaxes(0, 1), speeds.T, strict=True):
         swinging = (speed > np.quantile(speed, 0.97) / 4) & (speed > 2 * speeds.min(1))
         for first, last in stretches(swinging):
-            if first > 0 and last < len(speed) - 1 and np.linalg.norm(path[last] - path[first]) > 0.15:
+            if first > 0 and last < len(speed) - 1 and np.linalg.norm(path[last] - path[first]) > 0.1:
                 swings.append(last - first + 1)
     return np.array(swings)

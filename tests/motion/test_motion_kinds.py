@@ -11,6 +11,8 @@ from motion_writers import ROOT_NAMES, WRITERS, assert_same_poses, motion, read,
 from scipy.spatial.transform import Rotation
 
 from rl_ext.errors import UsageError
+from rl_ext.motion.clip import Clip
+from rl_ext.motion.edits import placed
 from rl_ext.motion.sources import ReadOptions, load_clips, read_motions
 from rl_ext.tasks.robots import load_robot
 
@@ -141,7 +143,8 @@ def test_a_file_keeps_what_it_holds_whatever_is_beside_it(g1, tmp_path):
     WRITERS["own"][0](tmp_path / "a.npz", g1, motion(g1))
     (tmp_path / "a.json").write_text(json.dumps({"dof_names": g1.joint_names[::-1], "framerate": 10}))
     clip, said = read(tmp_path, g1)
-    assert (clip.fps, said) == (50, "")
+    (tmp_path / "meta.json").write_text("{damaged")
+    assert (clip.fps, said) == (50, "") and read(tmp_path, g1)[0].fps == 50
     assert_same_poses(clip.qpos, motion(g1))
 
 
@@ -252,11 +255,50 @@ def test_y_up_is_named_and_the_flag_turns_it(g1, tmp_path, layout):
     assert_same_poses(read(tmp_path / "a", g1, up="y")[0].qpos, motion(g1))
 
 
+@pytest.mark.parametrize("layout", ["unitree", "kimodo_csv"])
+@pytest.mark.parametrize("yaw", [np.pi / 2, -np.pi / 2])
+def test_a_walk_along_y_is_not_taken_for_y_up(g1, tmp_path, layout, yaw):
+    walk = placed(Clip("walk", motion(g1)[:20], 50, tuple(g1.joint_names)), 0, 0.75, yaw)
+    WRITERS[layout][0](tmp_path / "a.csv", g1, walk.qpos)
+    assert_same_poses(read(tmp_path / "a.csv", g1)[0].qpos, walk.qpos)
+
+
+def test_other_columns_and_a_still_arm_are_not_taken_for_degrees_or_an_object(g1, tmp_path):
+    qpos = motion(g1).copy()
+    qpos[:, -4:] = [1, 0, 0, 0]  # An elbow and a wrist, which look like a quaternion.
+    save_npz(tmp_path / "a.npz", qpos=writers.with_object(qpos), fps=50)
+    header = [*ROOT_NAMES, *g1.joint_names, *(f"{name}_torque" for name in g1.joint_names)]
+    save_csv(tmp_path / "b.csv", np.hstack([unitree_rows(qpos), np.full((60, 29), 20)]), header)
+    for name in ("a.npz", "b.csv"):
+        assert_same_poses(read(tmp_path / name, g1)[0].qpos, qpos)
+
+
+def test_names_that_the_bodies_contradict_are_refused(g1, tmp_path):
+    save_npz(
+        tmp_path / "a.npz", **writers.body_fields(g1, motion(g1), joints=writers.ISAAC), joint_names=g1.joint_names
+    )
+    with pytest.raises(UsageError, match=r"Its names match, but its bodies lie|far outside"):
+        read(tmp_path / "a.npz", g1)
+
+
+def test_a_flag_that_does_not_apply_is_said_so(g1, tmp_path):
+    WRITERS["own"][0](tmp_path / "a.npz", g1, motion(g1))
+    _, said = read(tmp_path / "a.npz", g1, joints="g1_21", base="torso", columns=(1, 36))
+    assert all(f"--{flag} does not apply" in said for flag in ("joints", "base", "columns"))
+
+
 def test_a_robot_that_lies_on_its_side_is_not_taken_for_y_up(g1, tmp_path):
     qpos = np.tile([0, 0.76, 0.25, 0.5**0.5, -(0.5**0.5), 0, 0, *g1.standing[7:]], (9, 1))
     qpos[:, 2] -= writers.lowest_point(g1, qpos[0])
     WRITERS["own"][0](tmp_path / "a.npz", g1, qpos)
     assert read(tmp_path / "a.npz", g1)[1] == ""
+
+
+def test_json_with_a_comment_is_blamed_on_the_comment(g1, tmp_path):
+    WRITERS["json"][0](tmp_path / "a.json", g1, motion(g1))
+    (tmp_path / "a.json").write_text("// take 3\n" + (tmp_path / "a.json").read_text())
+    with pytest.raises(UsageError, match=r"not valid JSON.*line 1"):
+        read(tmp_path / "a.json", g1)
 
 
 def test_a_loop_is_announced_and_kept(g1, tmp_path):

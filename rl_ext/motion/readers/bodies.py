@@ -12,7 +12,7 @@ from rl_ext.sim.robot import Robot
 
 FRAMES = 24
 TOLERANCE = 0.015  # m, mean over bodies. The G1 models of different tools differ by up to 12 mm.
-_ANOTHER_ROBOT = 0.05  # m, for a file whose names leave no doubt about the order.
+_ANOTHER_ROBOT = 0.05  # m, for a file that names both its joints and its bodies.
 
 
 def in_root_frame(robot: Robot, joints: np.ndarray, bodies: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -40,13 +40,15 @@ def misfits(
             fewer, more = sorted((ours_b, theirs_b), key=lambda bodies: bodies.shape[1])
             errors[order] = np.linalg.norm(fewer[:, :, None] - more[:, None], axis=-1).min(2).mean(1)
         else:
-            errors[order] = np.linalg.norm(ours_b - theirs_b[:, theirs], axis=-1).mean(1)
+            # Where all is named, a few bodies that a tool edited or left at zero need not matter.
+            average = np.median if stored.names else np.mean
+            errors[order] = average(np.linalg.norm(ours_b - theirs_b[:, theirs], axis=-1), axis=1)
     return errors
 
 
 def typical(errors: np.ndarray) -> float:
     """Return the misfit of the better frames. Tools add lead-ins whose bodies do not follow their joints."""
-    return float(np.quantile(errors, 0.25))
+    return float(np.quantile(errors, 0.15))
 
 
 def _pairs(robot: Robot, stored: Stored, names: list[str]) -> tuple[list[int], list[int] | None]:
@@ -73,7 +75,7 @@ def shown_order(source: Source, stored: Stored, joints: np.ndarray, names: list[
     text = f"its bodies lie {1000 * misfit:.0f} mm from where its joints put them"
     if misfit > TOLERANCE:
         require(
-            misfit < _ANOTHER_ROBOT or options.layout,
+            (misfit < _ANOTHER_ROBOT and stored.bodies and stored.bodies.names) or options.layout,
             f"Its names match, but {text}. It may be for another robot. To read it anyway, give --layout mjlab_npz.",
         )
         source.notes.append(f"read as you asked, but {text}" if options.layout else f"{text}, and are not used")

@@ -40,7 +40,7 @@ def open_file(path: Path) -> Table | Mapping[str, Any]:
         "It is a Git LFS pointer, not the motion itself. Run `git lfs pull` in its repository.",
     )
     try:
-        content = _decode(data)
+        content = _decode(data, path.suffix.lower())
         content = content if isinstance(content, Table | Mapping) else _as_table(content)
     except UsageError:
         raise
@@ -53,7 +53,7 @@ def _check_size(size: int) -> None:
     require(size <= MAX_BYTES, f"It holds more than the limit of {MAX_BYTES >> 20} MiB. Split it into shorter clips.")
 
 
-def _decode(data: bytes) -> Any:
+def _decode(data: bytes, suffix: str) -> Any:
     data = _decompress(data)
     if data.startswith(b"PK\x03\x04"):
         return _unzip(zipfile.ZipFile(io.BytesIO(data)))
@@ -61,8 +61,11 @@ def _decode(data: bytes) -> Any:
         return unpickle(data)
     if data.startswith(b"\x93NUMPY"):
         return _read_npy(lambda: data, "array")
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*\[)', data):
-        return json.loads(data)
+    if suffix == ".json" or re.match(rb'(\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*\[)', data):
+        try:
+            return json.loads(data)
+        except ValueError as error:
+            raise UsageError(f"It is cut short, or is not valid JSON ({error}). Repair it.") from None
     require(b"\0" not in data, "It is not an npz, a pickle, a torch file or UTF-8 text. Save a table as UTF-8 CSV.")
     # Only a title can hold more than ASCII, so a character in another encoding does no harm.
     return parse_table(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="replace"))

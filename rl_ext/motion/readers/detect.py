@@ -39,7 +39,8 @@ def read_path(path: Path, robot: Robot, options: ReadOptions) -> list[Reading]:
     where = str(path)
     try:
         entries = _entries(path, robot, options)
-        beside = {} if path.is_dir() else side_fields(path)
+        first = Source(entries[0][2], robot, options)
+        beside = {} if path.is_dir() or (first.find(*RATE_KEYS) and first.find(*NAME_KEYS)) else side_fields(path)
         readings = []
         for name, reader, fields in entries:
             where = f"{path}, clip {name}" if len(entries) > 1 else str(path)
@@ -141,9 +142,21 @@ def _settle(source: Source, stored: Stored, name: str, stem: str) -> tuple[Clip,
     by_bodies = bodies.shown_order(source, stored, angles, naming.names) if binding else None
     qpos, quat_order = root.place(source, stored, angles, by_bodies)
     fps, assumed = find_rate(source, stored, stem)
+    _note_idle_flags(source, stored, naming)
     clip = Clip(name, qpos, fps, tuple(robot.joint_names), loops=_loops(source), rate_assumed=assumed)
     twins = {"unitree_csv": root.CSV_LAYOUTS[quat_order], "mjlab_npz": joints.BODY_LAYOUTS[naming.order]}
     return clip, twins.get(stored.layout, stored.layout)
+
+
+def _note_idle_flags(source: Source, stored: Stored, naming: joints.Naming) -> None:
+    used = {
+        "joints": naming.joint_set == source.options.joints,
+        "base": stored.layout == "instinct_npz",
+        "columns": "table" in source.fields,
+    }
+    source.notes += [
+        f"--{flag} does not apply to it" for flag in used if getattr(source.options, flag) and not used[flag]
+    ]
 
 
 def _in_our_units(source: Source, stored: Stored) -> Stored:
@@ -152,7 +165,7 @@ def _in_our_units(source: Source, stored: Stored) -> Stored:
         scaled = stored.bodies and stored.bodies._replace(offsets=metres * stored.bodies.offsets)
         stored = replace(stored, pos=metres * stored.pos, bodies=scaled)
     # No pose has a quarter of its joints beyond half a turn, and in degrees every pose has.
-    sizes = np.abs(stored.joints)
+    sizes = np.abs(joints.of_robot(source.robot, stored))
     if np.median(np.quantile(sizes, 0.75, axis=1)) > np.pi and np.median(sizes.max(1)) <= 360:
         source.notes.append("joint angles are in degrees, judging by their size")
         stored = replace(stored, joints=np.radians(stored.joints))

@@ -12,7 +12,9 @@ _DOUBTFUL = {
     *(".fbx", ".c3d", ".amc", ".trc", ".glb", ".gltf", ".zip", ".tar", ".tgz", ".7z", *_PACKED),
 }
 _TEXT = ("", ".txt", ".dat", ".log")
-_JOINT_ROWS = rb'(?i)"(joint_?pos|joint_?position|dof|dof_?pos|dof_?positions|qpos|frames)"\s*:\s*\[\s*\['
+_JOINT_ROWS = (
+    rb'(?i)"(joint_?pos|joint_?position|dof|dof_?pos|dof_?positions|qpos|root_?pos|root_?quat|frames)"\s*:\s*\[\s*\['
+)
 _ROWS = rb"(?<![\d.])(-?\d+\.\d+(?:[eE][-+]?\d+)?[\s,;]+){20}"
 
 

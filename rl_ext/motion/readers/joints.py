@@ -70,6 +70,13 @@ def in_robot_order(robot: Robot, joints: np.ndarray, names: list[str]) -> np.nda
     return padded[:, [found[0] if found else -1 for found in _columns(robot, names)]]
 
 
+def of_robot(robot: Robot, stored: Stored) -> np.ndarray:
+    """Return the columns that may be the robot's joints: all, unless the file names them."""
+    if stored.names is None or len(stored.names) != stored.joints.shape[1]:
+        return stored.joints
+    return in_robot_order(robot, stored.joints, stored.names)
+
+
 def limit_excess(robot: Robot, joints: np.ndarray) -> np.ndarray:
     """Return how far each of `joints` [T, J] is outside its range."""
     return np.abs(joints - joints.clip(*robot.joint_limits.T))
@@ -161,10 +168,10 @@ def _fitting_bodies(source: Source, stored: Stored, possible: list[Naming]) -> l
         joints = in_robot_order(robot, stored.joints[frames], naming.names)
         errors.append(min(map(bodies.typical, bodies.misfits(robot, stored, frames, joints, naming.names).values())))
     best = min(errors)
-    if best > bodies.TOLERANCE and stored.joint_order is not None:
+    if best > 2 * bodies.TOLERANCE and stored.joint_order is not None:
         return []
     require(
-        best <= bodies.TOLERANCE or source.options.layout in BODY_LAYOUTS.values(),
+        best <= bodies.TOLERANCE or stored.joint_order or source.options.layout in BODY_LAYOUTS.values(),
         f"It fits neither MuJoCo nor Isaac order: at best, its bodies lie {1000 * best:.0f} mm from where its joints "
         "put them. It may be for another robot. "
         "To read it anyway, give --layout mjlab_npz or --layout beyondmimic_npz.",

@@ -62,7 +62,7 @@ def read(source: Source) -> Stored:
     joints = np.delete(values, root, axis=1)
     names = [name for i, name in enumerate(header) if i not in root] if named else source.joint_names()
     if not names and joints.shape[1] == len(keys) + 7:
-        joints = without_objects(source, joints)
+        joints = without_objects(source, joints, len(keys))
     if joints.shape[1] not in (len(keys), 29):  # Kimodo writes nothing but the 29 joints.
         order = order or "xyzw"
     pos = values[:, root[:3]]

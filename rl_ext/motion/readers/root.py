@@ -17,6 +17,7 @@ CSV_LAYOUTS: dict[QuatOrder, Layout] = {"xyzw": "unitree_csv", "wxyz": "kimodo_c
 _CLEAR = 1.5  # How many times worse the other reading must score, where the layout says nothing.
 _OVERWHELMING = 3.0  # The same, to doubt what the layout says.
 _BASE_CLEAR = 1.1  # The same, between two bases, which differ only by the waist.
+_NEAR_FLOOR = 0.25  # m
 _Y_TO_Z = Rotation.from_euler("x", 90, degrees=True)
 _UNITS = {"centimetres": 0.01, "millimetres": 0.001}
 
@@ -89,8 +90,9 @@ def place(
     pos = world.apply(stored.pos)
     turns = {order: world * Rotation.from_quat(stored.quat, scalar_first=order == "wxyz") for order in CSV_LAYOUTS}
     expected = source.options.quat_order or by_bodies or stored.quat_order
-    for order in [expected] if expected else turns:
-        _check_up(source, feet, pos, turns[order], joints)
+    if not source.options.up:
+        for order in [expected] if expected else turns:
+            _check_up(source.robot, feet, pos, turns[order], joints, list(turns.values()))
     order = _quat_order(source, stored, by_bodies, {order: feet.score(pos, turn) for order, turn in turns.items()})
     turn = turns[order]
     if stored.layout == "instinct_npz":
@@ -98,17 +100,25 @@ def place(
     return np.concatenate([pos, turn.as_quat(scalar_first=True), joints], axis=1, dtype=np.float32), order
 
 
-def _check_up(source: Source, feet: Feet, pos: np.ndarray, turn: Rotation, joints: np.ndarray) -> None:
-    """Refuse a clip that stands on the plane y = 0, unless it also lies on our floor."""
-    if source.options.up or feet.stance(pos, turn)[0] < 1:
+def _check_up(
+    robot: Robot, feet: Feet, pos: np.ndarray, turn: Rotation, joints: np.ndarray, rivals: list[Rotation]
+) -> None:
+    """Refuse a clip that stands on the plane y = 0, unless it lies on our floor or stands on it as one of `rivals`."""
+    if feet.stance(pos, turn)[0] < 1:
         return
     tilt, _, height = feet.stance(_Y_TO_Z.apply(pos), _Y_TO_Z * turn)
-    if tilt > 0.5:
+    if tilt > 0.5 or abs(height) > _NEAR_FLOOR:
+        return
+    # The wrong quaternion order lays a robot that faces +y on its side, just as y up does.
+    score = feet.score(_Y_TO_Z.apply(pos), _Y_TO_Z * turn)
+    if any(
+        abs(feet.stance(pos, rival)[2]) < _NEAR_FLOOR and feet.score(pos, rival) < _CLEAR * score for rival in rivals
+    ):
         return
     qpos = np.column_stack([pos, turn.as_quat(scalar_first=True), joints])[feet.first]
-    lies = np.quantile(np.abs(body_heights(source.robot, qpos).min(1)), 0.75) < 0.04
+    lies = np.quantile(np.abs(body_heights(robot, qpos).min(1)), 0.75) < 0.04
     require(
-        lies or abs(height) > 0.25,
+        lies,
         "It seems to have y up: its feet stand flat only after a quarter turn about x. "
         "Give --up y to turn it, or --up z to read it as it is.",
     )

@@ -27,6 +27,9 @@ def side_fields(path: Path) -> dict[str, tuple[str, Any]]:
 
 
 def _description(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        if file.read(64).lstrip().startswith(b"["):  # A list of something else.
+            return {}
     content = open_file(path)
     if isinstance(content, Table) or find_reader({key: None for key in content if isinstance(content[key], list)}):
         return {}  # Another clip of the same name.

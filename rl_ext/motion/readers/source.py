@@ -75,7 +75,7 @@ class Source:
     def array(self, key: str, *shape: int | None) -> np.ndarray:
         """Return a field as finite floats [T, *shape], with the same T as the others. None fits any length."""
         values = self.raw(key)
-        require(values.dtype.kind in "fiu", f"Its {key!r} does not hold numbers.")
+        require(values.dtype.kind in "fiu", f"Its {key!r} holds something other than numbers, such as text or null.")
         if values.ndim > len(shape) + 1 and len(values) == 1:  # A batch of one.
             values = values[0]
         if values.ndim > len(shape) + 1 and values.shape[-1] == 1:
