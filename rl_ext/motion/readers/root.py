@@ -86,9 +86,11 @@ def place(
 ) -> tuple[np.ndarray, QuatOrder]:
     """Return the motion's qpos, and the order that its quaternions were in."""
     feet = Feet(source.robot, joints)
-    world = _Y_TO_Z if source.options.up == "y" else Rotation.identity()
-    pos = world.apply(stored.pos)
-    turns = {order: world * Rotation.from_quat(stored.quat, scalar_first=order == "wxyz") for order in CSV_LAYOUTS}
+    pos = stored.pos
+    turns = {order: Rotation.from_quat(stored.quat, scalar_first=order == "wxyz") for order in CSV_LAYOUTS}
+    if source.options.up == "y":
+        pos = _Y_TO_Z.apply(pos)
+        turns = {order: _Y_TO_Z * turn for order, turn in turns.items()}
     expected = source.options.quat_order or by_bodies or stored.quat_order
     if not source.options.up:
         for order in [expected] if expected else turns:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -109,6 +110,7 @@ class Source:
         return self.names(key) if key else None
 
 
+@lru_cache(4096)
 def joint_key(name: str) -> str:
     """Reduce a joint's name to what tools agree on: "robot/Left_Knee_joint_dof" gives "leftknee"."""
     name = re.sub(r"[(\[](rad|deg|m|cm|mm)\w*[)\]]", "", name.rpartition("/")[2].lower())
