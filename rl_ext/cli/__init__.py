@@ -18,6 +18,7 @@ _COMMANDS = {
     "play": ("cli.play:play", "watch a policy in a browser, a window or a video"),
     "export": ("cli.export:export", "write a policy as ONNX"),
     "motion": ("", "inspect, convert, retarget, watch or download clips"),
+    "robot": ("", "write a config for your own robot"),
     "bench": ("cli.bench:bench", "measure this machine's speed"),
 }
 _MOTION_COMMANDS = {
@@ -28,6 +29,8 @@ _MOTION_COMMANDS = {
     "fetch": ("cli.motion:fetch", "download public clips"),
 }
 _RUN_COMMANDS = ("train", "chain", "eval", "play", "export", "bench")  # These take --import.
+_ROBOT_COMMANDS = {"init": ("cli.robot:init", "guess a config for an MJCF or URDF model, and check that it stands")}
+_GROUPS = {"motion": _MOTION_COMMANDS, "robot": _ROBOT_COMMANDS}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -58,8 +61,8 @@ def _dispatch(program: str, commands: Mapping[str, tuple[str, str]], args: list[
     name, *rest = args
     if name not in commands:
         raise UsageError(f"{program} has no command {name!r}. Choose from: {', '.join(commands)}.")
-    if name == "motion":
-        _dispatch(f"{program} motion", _MOTION_COMMANDS, rest)
+    if name in _GROUPS:
+        _dispatch(f"{program} {name}", _GROUPS[name], rest)
         return
     command = resolve_name(f"rl_ext.{commands[name][0]}")
     if name in _RUN_COMMANDS and program == "rl-ext":

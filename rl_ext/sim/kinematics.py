@@ -8,9 +8,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from rl_ext.sim.robot import Robot
+from rl_ext.sim.shapes import Outline
 
 _CHUNK = 4096  # Poses at a time, which bounds the float64 scratch space.
-_ROUNDED = int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
 
 
 class Poses(NamedTuple):
@@ -37,8 +37,8 @@ def forward_kinematics(robot: Robot, qpos: np.ndarray, bodies: Sequence[int] | N
             pos[i], quat[i] = xpos, xquat
         count, rows = len(chunk), slice(start, start + len(chunk))
         poses.pos[rows], poses.quat[rows] = pos[:count, ids], quat[:count, ids]
-        for f, foot in enumerate(robot.feet):
-            poses.sole_height[rows, f] = _sole_height(robot, foot, pos[:count, foot, 2], quat[:count, foot])
+        for foot, outlines in enumerate(robot.sole_outlines):
+            poses.sole_height[rows, foot] = np.min([_lowest(shape, pos[:count], quat[:count]) for shape in outlines], 0)
     return poses
 
 
@@ -53,16 +53,8 @@ def heading_motion(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
     return np.c_[heading(root).inv().apply(qvel[:, :3])[:, :2], root.apply(qvel[:, 3:6])[:, 2]]
 
 
-def _sole_height(robot: Robot, foot: int, height: np.ndarray, quat: np.ndarray) -> np.ndarray:
-    """Exact for spheres, capsules and boxes; other shapes count as their bounding box."""
-    model, (w, x, y, z) = robot.model, quat.T
+def _lowest(outline: Outline, pos: np.ndarray, quat: np.ndarray) -> np.ndarray:
+    """Return the height of a shape's lowest point, [T], for the poses of all bodies, [T, nbody, ...]."""
+    w, x, y, z = quat[:, outline.body].T
     up_b = np.stack([2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)], -1)
-    lowest, rotation = [], np.empty(9)
-    for geom in (g for g in robot.soles if model.geom_bodyid[g] == foot):
-        mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
-        up_g = up_b @ rotation.reshape(3, 3)
-        rounded = int(model.geom_type[geom]) in _ROUNDED
-        radius = model.geom_size[geom, 0] if rounded else 0.0
-        centre, half = model.geom_aabb[geom].reshape(2, 3)
-        lowest.append(up_b @ model.geom_pos[geom] + up_g @ centre - np.abs(up_g) @ (half - radius) - radius)
-    return height + np.min(lowest, axis=0)
+    return pos[:, outline.body, 2] + ((up_b @ outline.centres.T).min(1) - outline.radius)

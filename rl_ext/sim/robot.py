@@ -1,79 +1,86 @@
-"""A robot: its MJCF and config, compiled with servos and a floor."""
+"""A robot: its model and config, compiled with servos and a floor."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import mujoco
 import numpy as np
 
 from rl_ext.errors import UsageError, require
 from rl_ext.schema import parse_config
+from rl_ext.sim import assembly
+from rl_ext.sim.chains import Chains
+from rl_ext.sim.contacts import ground_geoms
+from rl_ext.sim.names import by_joint
+from rl_ext.sim.reading import read_model
 from rl_ext.sim.robot_cfg import RobotCfg, migrate_format_1
+from rl_ext.sim.shapes import outline, sole_middle
 
 CONTROL_DT = 0.02
 """Seconds between two actions."""
 
-Value = TypeVar("Value")
+_SOLE_BAND = 0.025  # Of the standing height. What is this near a foot's lowest point is its sole.
+_PHYSICS = (
+    *("body_parentid", "body_pos", "body_quat", "body_mass", "body_ipos", "body_inertia"),
+    *("jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_armature", "dof_damping", "dof_frictionloss"),
+    *("geom_type", "geom_size", "geom_pos", "eq_data", "actuator_biasprm", "actuator_forcerange"),
+)
 
 
 class Robot:
-    """A floating-base robot with J hinges: `qpos` is [xyz, wxyz, J angles].
+    """A floating root on body 1, J joints with a servo, and any others. Actuator i drives joint i.
 
-    `model` holds the display shapes too. Bodies have the same ids in it and in `physics_model()`.
+    A pose is [xyz, wxyz, J positions], as in clips. `qpos` also holds the joints that have no servo.
+    `model` holds the display shapes too. Bodies and sites have the same ids in it and in `physics_model()`.
     """
 
-    def __init__(self, cfg: RobotCfg, xml: str, assets: Mapping[str, bytes]) -> None:
-        self.cfg, self._xml, self._assets = cfg, xml, dict(assets)
-        bare = self._parse().compile()
-        kinds = bare.jnt_type.tolist()
-        free, hinge = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_HINGE)
-        require(
-            kinds[:1] == [free] and set(kinds[1:]) == {hinge} and bare.jnt_bodyid[0] == 1,
-            f"{cfg.mjcf} must have a free joint on its first body, and then only hinges.",
-        )
-        self.joint_names = [bare.joint(j).name for j in range(1, bare.njnt)]
-        self.body_names = [bare.body(b).name for b in range(bare.nbody)]
-        require(all(self.joint_names), f"Every hinge in {cfg.mjcf} needs a name.")
+    def __init__(self, cfg: RobotCfg, xml: str, assets: Mapping[str, bytes], notices: Sequence[str] = ()) -> None:
+        """`xml`, `assets` and `notices` are as `read_model` gives them."""
+        self.cfg = cfg
+        self._xml = assembly.with_new_root(xml, cfg.root_offset, cfg.root_quat)
+        self._source = {"xml": xml, "assets": dict(assets), "notices": list(notices)}
+        self._assets = dict(assets)
+        self.model = model = self.spec().compile()
+        require(model.jnt_type[0] == 0 and model.jnt_bodyid[0] == 1, f"{cfg.mjcf} has no free joint on its first body.")
+        self.nq = model.nq
+        self.nv = model.nv
+        self.body_names = [model.body(body).name for body in range(model.nbody)]
 
-        servos = self._by_joint(cfg.servos)
-        missing = [name for name in self.joint_names if name not in servos]
-        require(not missing, f"The robot's [servos] table has no entry for: {', '.join(missing)}.")
+        joints = model.actuator_trnid[:, 0]
+        self.joint_names = [model.joint(joint).name for joint in joints]
+        self.joint_qpos = model.jnt_qposadr[joints].astype(int)
+        self.joint_dofs = model.jnt_dofadr[joints].astype(int)
+        self.joint_limits = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf])
+        self._scalar_joints = assembly.scalar_joints(self.parse())
+        servos = list(map(by_joint(cfg.servos, self._scalar_joints).__getitem__, self.joint_names))
         self.kp, self.kd, self.torque_limit, self.action_scale = np.array(
-            [[s.kp, s.kd, s.torque_limit, s.action_scale] for s in map(servos.__getitem__, self.joint_names)]
+            [[servo.kp, servo.kd, servo.torque_limit, servo.action_scale] for servo in servos], float
         ).T
         self.standing = np.array([0, 0, cfg.standing_height, 1, 0, 0, 0, *self.joint_values(cfg.standing)])
-        self.joint_limits = np.where(bare.jnt_limited[1:, None], bare.jnt_range[1:], [-np.inf, np.inf])  # [J, 2]
+        self._standing_qpos = self._settled()
 
         self.anchor, *self.feet = self.body_ids([cfg.anchor, *cfg.feet])
         self.end_bodies = list(dict.fromkeys([self.anchor, *self.feet, *self.body_ids(cfg.hands)]))
         self.tracked_bodies = list(dict.fromkeys([*self.end_bodies, 1, *self.body_ids(cfg.limbs)]))
-        self.model = self.spec().compile()
-        self.soles = sole_geoms(self.model, self.feet)
-        self.nq = self.model.nq
-        self.nv = self.model.nv
-        self.joint_qpos = self.model.jnt_qposadr[1:].astype(int)
-        self.joint_dofs = self.model.jnt_dofadr[1:].astype(int)
-        self._standing_qpos = self.standing
-        self.foot_points = np.array(cfg.foot_points) if cfg.foot_points else self._sole_middles()
-        self.notices: list[str] = []
+        soles = [self.body_ids(names) for names in assembly.sole_bodies(self.spec(), cfg)]
+        self._sole_bodies = [body for bodies in soles for body in bodies]
+        self.soles = ground_geoms(model, self._sole_bodies)
+        self.sole_outlines = [[outline(model, geom) for geom in ground_geoms(model, bodies)] for bodies in soles]
+        self.foot_points = np.array(cfg.foot_points, float) if cfg.foot_points else self._sole_middles()
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """Read a robot config (TOML) and the MJCF that it names."""
+        """Read a robot's config (TOML) and the model that it names."""
+        is_model = path.suffix.lower() in (".xml", ".urdf", ".mjcf")
+        require(not is_model, f"{path} is a model. Write its config with `rl-ext robot init {path} --out robot.toml`.")
         try:
             cfg = parse_config(RobotCfg, tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
-            mjcf = path.parent / cfg.mjcf
-            spec = mujoco.MjSpec.from_file(str(mjcf))
-            assets: dict[str, bytes] = {}
-            for folder, items in ((spec.meshdir, spec.meshes), (spec.texturedir, spec.textures)):
-                assets |= {item.file: (mjcf.parent / folder / item.file).read_bytes() for item in items if item.file}
-            # MuJoCo writes six digits, so keep the user's own text unless it includes other files.
-            text = mjcf.read_text(encoding="utf-8-sig")
-            return cls(cfg, spec.to_xml() if "<include" in text else text, assets)
+            model = read_model(cfg.mjcf, path.parent)
+            return cls(cfg, model.xml, model.assets, model.notices)
         except UsageError:
             raise
         except (OSError, ValueError) as error:
@@ -81,23 +88,38 @@ class Robot:
 
     def pack(self) -> dict[str, Any]:
         """Return the whole robot as plain data, for a checkpoint."""
-        return {"cfg": asdict(self.cfg), "xml": self._xml, "assets": self._assets}
+        return {"cfg": asdict(self.cfg), **self._source}
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        """Invert `pack`."""
+        """Invert `pack`, of this or any earlier release."""
         cfg = parse_config(RobotCfg, migrate_format_1(packed["cfg"]), "The stored robot")
-        return cls(cfg, packed["xml"], packed["assets"])
+        return cls(cfg, packed["xml"], packed["assets"], packed.get("notices", ()))
+
+    def same_as(self, other: "Robot") -> bool:
+        """Whether the two move alike under the same actions, however their files are written."""
+        ours, theirs = self.physics_model(1), other.physics_model(1)
+        arrays = [(getattr(ours, field), getattr(theirs, field)) for field in _PHYSICS]
+        arrays += [(self.standing, other.standing), (self.action_scale, other.action_scale)]
+        alike = all(a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-6) for a, b in arrays)
+        return alike and self.joint_names == other.joint_names
+
+    @cached_property
+    def notices(self) -> list[str]:
+        """What a user must hear before training on this robot. The first use simulates it for a moment."""
+        from rl_ext.sim.robot_checks import find_problems  # It imports this module.
+
+        return [*self._source["notices"], *find_problems(self)]
 
     def qpos_of(self, poses: np.ndarray) -> np.ndarray:
         """Return [..., nq] for poses [..., 7 + J]. Passive joints are as when standing."""
-        qpos = np.broadcast_to(self._standing_qpos, (*poses.shape[:-1], self.nq)).astype(poses.dtype)
+        qpos = np.broadcast_to(self._standing_qpos, (*poses.shape[:-1], self.nq)).astype(poses.dtype, order="C")
         qpos[..., np.r_[:7, self.joint_qpos]] = poses
         return qpos
 
     def pose_of(self, qpos: np.ndarray) -> np.ndarray:
         """Return the poses [..., 7 + J] within `qpos` [..., nq]."""
-        return qpos[..., np.r_[:7, self.joint_qpos]]
+        return qpos.take(np.r_[:7, self.joint_qpos], -1)
 
     def qvel_of(self, velocities: np.ndarray) -> np.ndarray:
         """Return [..., nv] for velocities [..., 6 + J]. Passive joints are at rest."""
@@ -107,47 +129,26 @@ class Robot:
 
     def friction_slots(self, model: mujoco.MjModel) -> dict[str, list[int]]:
         """Return the rows of `model`'s fields that set the friction between soles and ground."""
-        return {"geom_friction": sole_geoms(model, self.feet), "pair_friction": []}
-
-    def _sole_middles(self) -> np.ndarray:
-        data = mujoco.MjData(self.model)
-        data.qpos = self._standing_qpos
-        mujoco.mj_kinematics(self.model, data)
-        middles = []
-        for foot in self.feet:
-            geoms = [geom for geom in self.soles if self.model.geom_bodyid[geom] == foot]
-            lowest = min(geoms, key=lambda geom: data.geom_xpos[geom, 2])
-            middles.append(self.model.geom_pos[lowest])
-        return np.array(middles)
+        bodies = np.sort(model.geom_bodyid[np.c_[model.pair_geom1, model.pair_geom2]])
+        pairs = np.flatnonzero((bodies[:, 0] == 0) & np.isin(bodies[:, 1], self._sole_bodies))
+        return {"geom_friction": ground_geoms(model, self._sole_bodies), "pair_friction": pairs.tolist()}
 
     def body_ids(self, names: Sequence[str]) -> list[int]:
-        for name in names:
-            known = ", ".join(self.body_names[1:])
-            require(name in self.body_names[1:], f"{self.cfg.mjcf} has no body {name!r}. It has: {known}.")
+        assembly.require_bodies(names, self.body_names[1:], self.cfg)
         return [self.body_names.index(name) for name in names]
 
     def joint_values(self, table: Mapping[str, float]) -> np.ndarray:
         """Return one value per joint from a table of name patterns, with 0 where none matches."""
-        values = self._by_joint(table)
+        values = by_joint(table, self._scalar_joints)
         return np.array([values.get(name, 0.0) for name in self.joint_names])
+
+    def parse(self) -> mujoco.MjSpec:
+        """Return a fresh spec of the model alone, with its maker's actuators and scenery."""
+        return mujoco.MjSpec.from_string(self._xml, assets=self._assets)
 
     def spec(self) -> mujoco.MjSpec:
         """Return a fresh spec: the robot with position servos, on a plane named "floor"."""
-        spec = self._parse()
-        for item in (*spec.keys, *spec.sensors, *spec.actuators, *spec.worldbody.geoms):
-            spec.delete(item)
-        floor = spec.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], group=0)
-        floor.contype, floor.conaffinity, floor.condim, floor.margin = 1, 1, 1, 0
-        for name, kp, kd, limit in zip(self.joint_names, self.kp, self.kd, self.torque_limit, strict=True):
-            servo = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            servo.set_to_position(kp=kp, kv=kd)
-            servo.gear[0], servo.ctrllimited, servo.forcelimited, servo.forcerange = 1, False, True, [-limit, limit]
-        for foot in self.cfg.feet:
-            for geom in spec.body(foot).geoms:
-                if (geom.contype | geom.conaffinity) & 1:  # The sole alone then sets the friction.
-                    geom.priority, geom.condim = 1, 3
-        spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        return spec
+        return assembly.assemble(self.parse(), self.cfg)
 
     def physics_model(self, substeps: int) -> mujoco.MjModel:
         """Return the model without what only a viewer needs, at `substeps` time steps per action."""
@@ -158,22 +159,22 @@ class Robot:
         spec.option.timestep = CONTROL_DT / substeps
         return spec.compile()
 
-    def _parse(self) -> mujoco.MjSpec:
-        return mujoco.MjSpec.from_string(self._xml, assets=self._assets)
+    def _settled(self) -> np.ndarray:
+        model = self.model
+        qpos = model.qpos0.copy()
+        for name, value in by_joint(self.cfg.standing, self._scalar_joints).items():
+            qpos[model.joint(name).qposadr] = value
+        qpos[np.r_[:7, self.joint_qpos]] = self.standing
+        passive_dofs = np.setdiff1d(np.arange(6, self.nv), self.joint_dofs)
+        return Chains(model).closed(qpos, passive_dofs) if model.neq and passive_dofs.size else qpos
 
-    def _by_joint(self, table: Mapping[str, Value]) -> dict[str, Value]:
-        values: dict[str, Value] = {}
-        for pattern, value in table.items():
-            names = [name for name in self.joint_names if fnmatchcase(name, pattern)]
-            require(names, f"No joint matches {pattern!r}. The robot has: {', '.join(self.joint_names)}.")
-            values |= dict.fromkeys(names, value)
-        return values
+    def _sole_middles(self) -> np.ndarray:
+        data = mujoco.MjData(self.model)
+        data.qpos = self._standing_qpos
+        mujoco.mj_kinematics(self.model, data)
+        middles = [sole_middle(sole, data, _SOLE_BAND * self.cfg.standing_height) for sole in self.sole_outlines]
+        return np.einsum("fij,fi->fj", data.xmat[self.feet].reshape(-1, 3, 3), middles - data.xpos[self.feet])
 
 
 def sole_geoms(model: mujoco.MjModel, feet: Sequence[int]) -> list[int]:
-    """Return the geoms of the bodies `feet` that collide with the floor."""
-    touches_floor = (model.geom_contype | model.geom_conaffinity) & 1 > 0
-    for foot in feet:
-        found = (touches_floor & (model.geom_bodyid == foot)).any()
-        require(found, f"The foot {model.body(foot).name!r} has no geom that collides with the floor.")
-    return np.flatnonzero(touches_floor & np.isin(model.geom_bodyid, feet)).tolist()
+    return ground_geoms(model, feet)
