@@ -89,11 +89,16 @@ def test_the_algorithms_import_no_simulator():
     assert not {"mujoco", "warp", "gymnasium", "pydantic", "tyro"} & set(run(sys.executable, "-c", code).split())
 
 
+def leftovers(folder, names):
+    outputs = ["runs", "build", "*.egg-info"] if Path(folder) == ROOT else []  # rl_ext/runs is source.
+    return shutil.ignore_patterns(".*", *outputs)(folder, names)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_trains_when_installed_outside_the_checkout(source, tmp_path):
     copy, site = tmp_path / "copy", tmp_path / "site"
-    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=leftovers)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
         (package,) = tmp_path.glob("*.whl")
