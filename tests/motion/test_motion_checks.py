@@ -16,6 +16,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.effort import needed_torques
 from rl_ext.motion.ground import body_heights
 from rl_ext.motion.sources import load_clips
+from rl_ext.tasks.robots import load_robot
 
 
 def clip_of(robot, qpos, fps=50, **fields):
@@ -107,8 +108,17 @@ def test_a_swing_too_hard_for_a_shoulder_is_named(g1):
     assert found.part == "left_shoulder_pitch_joint" and 0.8 < found.seconds[0][0] < found.seconds[-1][1] < 2.2
 
 
+def test_a_robot_with_a_passive_joint_is_read_checked_and_mirrored(shared, tmp_path):
+    robot = load_robot(str(shared / "motions/failing/robots/ball_joint.toml"))
+    still = np.tile(robot.standing, (9, 1))
+    writers.save_npz(tmp_path / "a.npz", qpos=still, fps=50)
+    clip, _ = read(tmp_path / "a.npz", robot)
+    assert not problems(robot, edits.grounded(clip, robot))
+    assert_same_poses(edits.mirrored(clip, robot).qpos, still)
+
+
 def hops(robot, fps):
-    """Stand, crouch and fly for 0.3 s under gravity, three times."""
+    """Stand, and fly for 0.3 s under gravity, three times."""
     time = np.arange(0, 3, 1 / fps) % 1
     flight = (0.15**2 - (time - 0.5) ** 2) * 9.81 / 2
     qpos = np.tile(robot.standing, (len(time), 1))
