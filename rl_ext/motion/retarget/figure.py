@@ -25,7 +25,7 @@ POINTS, SOLES, HINGES, FEET, HANDS = (slice(a, b) for a, b in ((0, 7), (7, 9), (
 """A side's probes. The first two kinds are points, and the others directions. They mean what `Performance`'s do."""
 PROBES = 16
 _UP = np.array([0.0, 0.0, 1.0])
-_GAP = 0.008  # Of the root's standing height: how far apart the robot's parts are kept.
+_NEAR = 0.03  # Of the root's standing height. Parts that are closer than this could meet in one step.
 
 Probe = tuple[int, np.ndarray]  # A body, and a point or direction that is fixed in it, as it is when standing.
 
@@ -49,7 +49,7 @@ class Figure:
             len(robot.feet) == 2, f"Only a humanoid can take human motion, and this robot has {len(robot.feet)} feet."
         )
         self.robot = robot
-        self.kinematics = Kinematics(robot, _GAP * robot.standing[2])
+        self.kinematics = Kinematics(robot, _NEAR * robot.standing[2])
         self.studs = find_studs(robot)
         self._standing = self.kinematics.pose(robot.standing[None])
         self._joint_bodies = robot.model.dof_bodyid[robot.joint_dofs]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d, percentile_filter
+from scipy.ndimage import gaussian_filter1d, minimum_filter1d, percentile_filter
 
 from rl_ext.motion.retarget.geometry import ANKLE, HIP, KNEE, PALM, SHOULDER, WRIST, interpolate, ramp, velocity
 from rl_ext.motion.retarget.performance import Performance
@@ -30,13 +30,25 @@ def grounded(performance: Performance, floor: float | None, notes: list[str]) ->
     """Put the floor at zero, and return where it was. Unless it is given it may drift, as it does in video."""
     heights = np.full(len(performance), floor)
     if floor is None:
-        lowest = performance.lowest()
-        span = round(_FLOOR_SPAN * performance.fps)
-        heights = percentile_filter(np.pad(lowest, span, mode="symmetric"), 20, span)[span:-span]
-        heights = gaussian_filter1d(heights, span / 6, mode="nearest")
+        heights = _floor_heights(performance)
         if np.ptp(heights) > 0.15:
             notes.append(f"its floor rises or falls by {np.ptp(heights):.2f} m, which is levelled (--floor keeps it)")
     return performance.moved(heights[:, None] * [0, 0, -1]), float(np.median(heights))
+
+
+def _floor_heights(performance: Performance) -> np.ndarray:
+    """Whatever is lowest while the body stands is on the floor. Between such times, it is there now and then."""
+    fps = performance.fps
+    lowest = performance.lowest()
+    span = round(_FLOOR_SPAN * fps)
+    rough = percentile_filter(np.pad(lowest, span, mode="symmetric"), 20, span)[span:-span]
+    rough = gaussian_filter1d(rough, span / 6, mode="nearest")
+    speeds = np.linalg.norm(velocity(performance.soles, fps), axis=-1).min(2)
+    falling = velocity(velocity(performance.points[:, :, HIP, 2].mean(1), fps), fps) < -4  # As at the top of a jump.
+    stands = ((speeds < _STILL) & (performance.foot_clearance() < lowest[:, None] + 0.03)).any(1) & ~falling
+    stands = minimum_filter1d(stands.astype(float), round(0.2 * fps) | 1, mode="constant")
+    shown, share = gaussian_filter1d([stands * (lowest - rough), stands], 0.2 * fps, mode="nearest")
+    return rough + shown / (share + 0.1)
 
 
 def with_true_travel(performance: Performance, borrowed: bool, notes: list[str]) -> Performance:

@@ -54,7 +54,6 @@ class Posed(NamedTuple):
 class Kinematics:
     def __init__(self, robot: Robot, margin: float) -> None:
         self.robot = robot
-        self.margin = margin
         self._model, self._counts = self_collision_model(robot, margin)
         self._data = mujoco.MjData(self._model)
         self._joints = self._model.dof_jntid[robot.joint_dofs]
