@@ -14,7 +14,7 @@ class BandedProblem:
         self._size = size
         self.gradient = np.zeros((frames, size))
 
-    def add(self, jacobian: np.ndarray, residual: np.ndarray, frames: slice = slice(None)) -> None:
+    def add(self, jacobian: np.ndarray, residual: np.ndarray, frames: slice | np.ndarray = slice(None)) -> None:
         """Add R residuals to each frame: `jacobian` is [T, R, N] and `residual` [T, R]."""
         self._rows[frames, :, : self._size] += jacobian.swapaxes(1, 2) @ jacobian
         self.gradient[frames] += (residual[:, None] @ jacobian)[:, 0]
@@ -24,9 +24,10 @@ class BandedProblem:
         if not len(frames):
             return
         slots = np.arange(len(frames)) - np.searchsorted(frames, frames)
-        padded = np.zeros((len(self._rows), slots.max() + 1, self._size + 1))
-        padded[frames, slots] = np.column_stack([jacobian, residual])
-        self.add(padded[..., :-1], padded[..., -1])
+        used, rows = np.unique(frames, return_inverse=True)
+        padded = np.zeros((len(used), slots.max() + 1, self._size + 1))
+        padded[rows, slots] = np.column_stack([jacobian, residual])
+        self.add(padded[..., :-1], padded[..., -1], used)
 
     def add_between(self, earlier: np.ndarray, later: np.ndarray, residual: np.ndarray) -> None:
         """Add residuals [T - 1, R] of two adjacent frames, with a jacobian [T - 1, R, N] for each."""

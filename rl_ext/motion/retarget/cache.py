@@ -24,7 +24,7 @@ _OWN_FLAGS = ("--joints", "--floor", "--unit")
 
 
 def human_options(options: ReadOptions) -> HumanOptions:
-    return HumanOptions(fps=options.fps)
+    return HumanOptions(fps=options.fps, up=options.up)
 
 
 def read_humans(paths: Sequence[Path], robot: Robot, options: ReadOptions) -> list[Reading | str]:

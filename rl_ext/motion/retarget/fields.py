@@ -7,7 +7,7 @@ import numpy as np
 
 from rl_ext.errors import require
 from rl_ext.motion.options import check_rate
-from rl_ext.motion.readers.containers import MAX_BYTES
+from rl_ext.motion.readers.containers import as_array
 
 _RATES = ("mocap_frame_rate", "mocap_framerate", "fps", "frame_rate", "framerate", "frameRate")
 
@@ -28,9 +28,9 @@ class Fields:
         """Return finite floats [T, ...], with the same T as the fields before."""
         values = self._content.get(key)
         require(values is not None, f"It has no {key!r}, which a human's motion in its layout needs.")
-        values = np.asarray(values if isinstance(values, np.ndarray) else None)
-        require(values.dtype.kind in "fiu" and values.ndim >= 2, f"Its {key!r} is not an array with a row a frame.")
-        require(0 < values.size <= MAX_BYTES // 4, f"Its {key!r} is empty or too large: {values.shape}.")
+        values = as_array(values, repr(key))
+        rows = values.dtype.kind in "fiu" and values.ndim >= 2 and values.size
+        require(rows, f"Its {key!r} is not an array of numbers with a row for each frame.")
         if values.ndim > 2 and len(values) == 1 and values.shape[1] > 55:  # A batch of one, not one frame's joints.
             values = values[0]
         self._count = self._count or len(values)
@@ -40,8 +40,7 @@ class Fields:
         return values.astype(float)
 
     def number(self, key: str) -> float:
-        value = self._content[key]
-        value = np.asarray(value if isinstance(value, np.ndarray | np.generic | int | float) else None)
+        value = as_array(self._content[key], repr(key))
         require(value.size == 1 and value.dtype.kind in "fiu" and value > 0, f"Its {key!r} is not one number above 0.")
         return float(value.item())
 

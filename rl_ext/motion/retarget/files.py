@@ -6,14 +6,13 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from rl_ext.errors import UsageError, require
 from rl_ext.motion.readers.containers import MAX_BYTES, open_file
+from rl_ext.motion.readers.tables import Table
 from rl_ext.motion.retarget import kimodo, smpl
 from rl_ext.motion.retarget.bvh import read_bvh
 from rl_ext.motion.retarget.options import HumanOptions
@@ -63,11 +62,10 @@ def _reader(path: Path) -> Callable[[HumanOptions], Skeleton] | None:
         start = file.read(64)
     if _BVH.search(path.name) or b"HIERARCHY" in start:
         return lambda options: read_bvh(_unpacked(path))
-    if start.startswith(b"\x93NUMPY") and (array := _motion_x(path)) is not None:
-        return lambda options: smpl.read_motion_x(array, options)
     content = open_file(path)
-    if not isinstance(content, Mapping):
-        return None
+    if isinstance(content, Table):
+        table = content.values
+        return (lambda options: smpl.read_motion_x(table, options)) if table.shape[1] == smpl.MOTION_X_WIDTH else None
     if kimodo.matches(content):
         return lambda options: kimodo.read_kimodo(content, options)
     if smpl.matches(content):
@@ -90,11 +88,3 @@ def _unpacked(path: Path) -> bytes:
         "It is a Git LFS pointer, not the motion itself. Run `git lfs pull` in its repository.",
     )
     return data
-
-
-def _motion_x(path: Path) -> np.ndarray | None:
-    try:
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except Exception:  # NumPy parses the header as Python text, which can fail in many ways.
-        return None
-    return array if array.shape[1:] == (smpl.MOTION_X_WIDTH,) else None

@@ -41,6 +41,8 @@ _PLANTED_PART = 8.0
 _FOOT_GRIP = 5.0  # Per leg a second.
 _PART_GRIP = 1.5
 
+_PALMS_TOUCH = 0.14  # Legs between the middles of two hands that touch. A robot's are thick.
+
 
 class Aims(NamedTuple):
     """K vectors of the robot, each a weighted sum of its probes."""
@@ -59,6 +61,8 @@ class Goals(NamedTuple):
     heights: np.ndarray  # [T, 7], of the parts that can rest on the floor
     height_weights: np.ndarray  # [T, 7]
     grip_weights: np.ndarray  # [T, 8], on the move from each frame to the next
+    palm_gaps: np.ndarray  # [T], the furthest that the palms should be apart
+    palm_weights: np.ndarray  # [T]
 
     def at(self, frames: np.ndarray) -> "Goals":
         return Goals(*(array[frames] for array in self))
@@ -96,7 +100,7 @@ def set_goals(figure: Figure, performance: Performance, contacts: Contacts) -> t
     _aim_body(builder, figure, performance)
     _aim_feet(builder, figure, performance, contacts.planted[:, :2])
     if figure.arms:
-        _aim_hands(builder, figure, performance, scale)
+        _aim_hands(builder, figure, performance)
     hips_weight = np.array([_HIPS_ACROSS, _HIPS_ACROSS, _HIPS_UP]) / figure.leg
     builder.add({(0, HIP): 0.5, (1, HIP): 0.5}, hips, hips_weight, direction=False)
 
@@ -106,6 +110,7 @@ def set_goals(figure: Figure, performance: Performance, contacts: Contacts) -> t
     foot_weights = np.maximum(_PLANTED_FOOT * planted[:, :2], _FOOT_LIFT * ramp(lifts, 0.25, 0.05))
     grips = contacts.grips**3
     grips[:, 6:] *= bool(figure.arms)
+    palm_gaps = np.linalg.norm(performance.points[:, 0, PALM] - performance.points[:, 1, PALM], axis=1)
     vectors, weights = (np.stack(column, axis=1) for column in zip(*builder.goals, strict=True))
     goals = Goals(
         vectors=vectors,
@@ -114,6 +119,8 @@ def set_goals(figure: Figure, performance: Performance, contacts: Contacts) -> t
         heights=np.pad(scale * lifts, ((0, 0), (0, 5))),
         height_weights=np.hstack([foot_weights, _PLANTED_PART * planted[:, 2:]]) / figure.leg,
         grip_weights=grips * np.repeat([_FOOT_GRIP, _PART_GRIP], 4) * performance.fps / figure.leg,
+        palm_gaps=np.maximum(scale * palm_gaps, _PALMS_TOUCH * figure.leg),
+        palm_weights=_HANDS_MEET * ramp(palm_gaps, 0.28, 0.12) * bool(figure.arms) / figure.leg,
     )
     return Aims(*map(np.array, zip(*builder.aims, strict=True))), goals
 
@@ -166,14 +173,9 @@ def _aim_feet(builder: _Builder, figure: Figure, performance: Performance, plant
             builder.add({(side, FEET.start + probe): 1}, goal, weight)
 
 
-def _aim_hands(builder: _Builder, figure: Figure, performance: Performance, scale: float) -> None:
+def _aim_hands(builder: _Builder, figure: Figure, performance: Performance) -> None:
     for side, arm in enumerate(figure.arms):
         for probe in range(2 if len(arm.end_joints) else 0):  # A wrist at its limit must not drag the arm along.
             builder.add(
                 {(side, HANDS.start + probe): 1}, performance.hands[:, side, probe], _HAND, joints=arm.end_joints
             )
-    apart = performance.points[:, 0, PALM] - performance.points[:, 1, PALM]
-    meeting = ramp(np.linalg.norm(apart, axis=1, keepdims=True), 0.35, 0.12)
-    arms = np.concatenate([arm.joints for arm in figure.arms])
-    weight = _HANDS_MEET * meeting / figure.leg
-    builder.add({(0, PALM): 1, (1, PALM): -1}, scale * apart, weight, direction=False, joints=arms)

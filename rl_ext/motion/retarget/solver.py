@@ -14,6 +14,7 @@ _DAMPING = 0.1
 _LONGEST_STEP = 0.5  # rad
 _SETTLED = 0.02  # rad
 _STIFFENING = (0.05, 0.15, 0.4)  # Contacts start soft, so that the limbs find their way first.
+_SOLID = 0.4  # Below this stiffness nothing is an obstacle, so that each limb ends up on its right side of another.
 _FULL_STEPS = 5
 _MOST_STEPS = 20
 _WINDOW = 30.0  # s. It bounds the memory.
@@ -57,14 +58,18 @@ class Solver:
                     return
 
     def _step(self, poses: np.ndarray, goals: Goals, free: np.ndarray, stiffness: float, damping: float) -> np.ndarray:
-        terms = Linearisation(self._figure, poses, self._fps)
+        solid = stiffness >= _SOLID
+        terms = Linearisation(self._figure, poses, self._fps, collide=solid)
         terms.add_aims(self._aims, goals)
         terms.add_grips(stiffness * goals.grip_weights)
         terms.add_heights(goals.heights, stiffness * goals.height_weights)
         terms.add_posture()
         terms.add_smoothness(goals.hips)
         terms.problem.add_differences(0, damping, np.zeros_like(terms.problem.gradient))
-        barriers = [terms.floor(stiffness), terms.own_body(np.sqrt(stiffness))]
+        barriers = []
+        if solid:
+            hands = terms.meeting_hands(goals.palm_gaps, goals.palm_weights)
+            barriers = [terms.floor(stiffness), terms.own_body(stiffness), hands]
         step = self._bounded_step(terms.problem, barriers, poses[:, 7:], free)
         excess = np.maximum(np.abs(step).max(1) / _LONGEST_STEP, 1)
         return step / gaussian_filter1d(maximum_filter1d(excess, 5), 1.0)[:, None]
@@ -79,6 +84,8 @@ class Solver:
         pressed = ((angles <= self._low + 1e-4) & (pull < 0)) | ((angles >= self._high - 1e-4) & (pull > 0))
         held = _with_root(pressed) | ~free[:, None]
         step = problem.solve(held)
+        if not barriers:
+            return step
         for barrier in barriers:
             barrier.add_to(problem, barrier.shut_by(step))
         allowed = np.clip(angles + step[:, 6:], self._low, self._high) - angles

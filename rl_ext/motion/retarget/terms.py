@@ -7,13 +7,13 @@ from scipy.spatial.transform import Rotation
 
 from rl_ext.motion.retarget.banded import BandedProblem
 from rl_ext.motion.retarget.figure import PROBES, SOLES, Figure
-from rl_ext.motion.retarget.geometry import KNEE, PALM, dot
+from rl_ext.motion.retarget.geometry import KNEE, PALM, dot, unit
 from rl_ext.motion.retarget.goals import Aims, Goals
 
 SPEED_LIMIT = 19.0
 """rad/s, for every joint. The slowest of the G1's motors reach 20."""
 
-_FLOOR = 40.0
+_FLOOR = 60.0
 _OVERLAP = 20.0
 _POSTURE = 0.03
 _WAIST = 0.15  # And any other joint that is in no limb.
@@ -50,12 +50,12 @@ class Barrier(NamedTuple):
 class Linearisation:
     """The least-squares problem for one step from `poses` [T, 7 + J]."""
 
-    def __init__(self, figure: Figure, poses: np.ndarray, fps: float) -> None:
+    def __init__(self, figure: Figure, poses: np.ndarray, fps: float, collide: bool) -> None:
         self._figure = figure
         self._poses = poses
         self._fps = fps
         self._moves = figure.kinematics.moves
-        posed = figure.kinematics.pose(poses, collide=True)
+        posed = figure.kinematics.pose(poses, collide)
         self._overlaps = posed.overlaps
         self._twists = posed.twists()
         self._bottoms = figure.stud_bottoms(posed)
@@ -132,6 +132,15 @@ class Linearisation:
         parting = self._moves[bodies[:, 1]] - self._moves[bodies[:, 0]]
         weight = stiffness * _OVERLAP / leg
         return Barrier(frames, weight * parting * self._along(normals, places, frames), weight * (gaps - _GAP * leg))
+
+    def meeting_hands(self, most: np.ndarray, weights: np.ndarray) -> Barrier:
+        """Keep the palms within `most` [T] of each other. Only the distance counts, which leaves the arms freest."""
+        frames = np.flatnonzero(weights)
+        apart = self._probes[frames, PALM] - self._probes[frames, PROBES + PALM]
+        jacobians = self._jacobians[frames, PALM] - self._jacobians[frames, PROBES + PALM]
+        parting = (unit(apart)[:, None] @ jacobians)[:, 0]
+        weight = weights[frames]
+        return Barrier(frames, -weight[:, None] * parting, weight * (most[frames] - np.linalg.norm(apart, axis=1)))
 
     def _probe_jacobians(self) -> np.ndarray:
         """Return [T, P, 3, N]. A probe p moves by spin x p, and a point by the velocity too."""
