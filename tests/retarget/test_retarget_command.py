@@ -37,7 +37,7 @@ def retarget(rl_ext, humans, tmp_path):
 
 
 def test_a_folder_gives_clips_that_load_and_a_report(rl_ext, g1, humans, tmp_path):
-    (humans / "contortion.bvh").write_text(bvh(squat(16, spine=("Z", 1.6), shin=("X", 2.9 + np.linspace(0, 0.6, 16)))))
+    (humans / "contortion.bvh").write_text(bvh(squat(16, spine=("Z", 1.6), forearm=("Y", -3.1))))
     table = rl_ext("motion", "retarget", humans, "--out", tmp_path / "out").splitlines()
     assert table[1].startswith("contortion") and "limb_deg" in table[1] and "1 poor" in table[-1]
     report = (tmp_path / "out" / "retarget-report.md").read_text()

@@ -186,7 +186,7 @@ def test_knees_and_hands_bear_a_crawl(g1, to_g1, shared):
             rests = (source[:, 2] < 0.08) & (np.linalg.norm(np.gradient(source, axis=0), axis=1) * fps < 0.1)
             gaps = np.min([seen.floor_gaps[f"{name}_{body}_link"] for body in bodies], axis=0)
             speeds = np.linalg.norm(np.gradient(seen.places[f"{name}_{bodies[1]}_link"][:, :2], axis=0), axis=1) * fps
-            assert rests.sum() > 20 and gaps[rests].mean() < 0.005 and speeds[rests].mean() < 0.04
+            assert rests.sum() > fps / 2 and gaps[rests].mean() < 0.005 and speeds[rests].mean() < 0.04
 
 
 @pytest.mark.slow

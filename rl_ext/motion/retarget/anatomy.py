@@ -21,7 +21,7 @@ def hinge_axis(skeleton: Skeleton, base: int, middle: int, end: int) -> np.ndarr
     lower = unit(skeleton.positions[:, end] - skeleton.positions[:, middle])
     bend = np.cross(upper, lower)
     usual = skeleton.seen_from(base, bend).mean(0)
-    usual *= 0.3 / max(np.linalg.norm(usual), 0.05)
+    usual *= 0.3 / np.maximum(np.linalg.norm(usual), 0.05)
     axis = bend + across(skeleton.rotations[:, base] @ usual, upper)
     return axis / np.maximum(np.linalg.norm(axis, axis=1, keepdims=True), 0.3)
 

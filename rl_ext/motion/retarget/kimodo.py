@@ -14,7 +14,7 @@ _FINGERS = ("Index", "Middle", "Ring", "Pinky")
 
 
 def matches(content: Mapping[str, Any]) -> bool:
-    shape = getattr(content.get("posed_joints"), "shape", ())
+    shape: tuple[int, ...] = getattr(content.get("posed_joints"), "shape", ())
     return len(shape) > 2 and shape[-2] in _JOINT_COUNTS
 
 

@@ -47,10 +47,8 @@ def find_roles(skeleton: Skeleton, named: Mapping[str, str]) -> list[Side]:
 
 
 def describe(skeleton: Skeleton, sides: list[Side]) -> str:
-    legs, arms = (
-        " and ".join(" > ".join(skeleton.names[joint] for joint in side[limb]) for side in sides)  # type: ignore[index]
-        for limb in (slice(0, 3), slice(3, 6))
-    )
+    legs = " and ".join(" > ".join(skeleton.names[joint] for joint in side[:3]) for side in sides)
+    arms = " and ".join(" > ".join(skeleton.names[joint] for joint in side[3:6]) for side in sides)
     return f"legs {legs}; arms {arms}"
 
 
