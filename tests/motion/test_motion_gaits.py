@@ -110,5 +110,5 @@ def test_another_robot_is_mirrored_by_its_shape_and_refused_the_gaits():
     assert (order.tolist(), signs.tolist()) == ([1, 0], [-1, -1])
     with pytest.raises(UsageError, match="mirror image of a, b"):
         mirror_map(two_sticks(-0.3))
-    with pytest.raises(UsageError, match="cannot take the built-in gaits. The leg that ends in .a. has under two"):
+    with pytest.raises(UsageError, match="The leg that ends in 'a' has under two joints"):
         load_clips(["builtin:walk"], two_sticks(-0.2))

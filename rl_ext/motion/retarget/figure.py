@@ -157,9 +157,15 @@ class Figure:
         points = [hip, knee, ankle, shoulder, elbow, wrist, palm, *self._heel_and_toe(foot)]
         return [*points, knee_axis, elbow_axis, *((foot, axis) for axis in level.T), *hand_axes]
 
+    def _sole_studs(self, foot: int) -> np.ndarray:
+        """Toes may be bodies of their own."""
+        return np.isin(
+            self.studs.bodies, [shape.body for shape in self.robot.sole_outlines[self.robot.feet.index(foot)]]
+        )
+
     def _heel_and_toe(self, foot: int) -> list[Probe]:
         """Return the ends of the sole's middle line, at the height of the centres that it rolls about."""
-        own = self.studs.bodies == foot
+        own = self._sole_studs(foot)
         bottoms = self.stud_bottoms(self._standing)[0, own]
         centres = bottoms + self.studs.radii[own, None] * _UP
         sole = centres[bottoms[:, 2] < bottoms[:, 2].min() + 0.02 * self.robot.standing[2]]
@@ -169,7 +175,7 @@ class Figure:
     def _supports(self, feet: list[int]) -> np.ndarray:
         moves = self.kinematics.moves[self.studs.bodies, 6:].T > 0  # [J, S]
         centres = self._standing.place(self.studs.bodies, self.studs.centres)[0]
-        on_feet = [self.studs.bodies == foot for foot in feet]
+        on_feet = [self._sole_studs(foot) for foot in feet]
         knees = [
             moves[leg.joints[0]] & (np.linalg.norm(centres - leg.probes[1][1], axis=1) < 0.25 * self.leg)
             for leg in self.legs

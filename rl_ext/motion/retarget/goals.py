@@ -39,7 +39,7 @@ _PLANTED_FOOT = 30.0
 _FOOT_LIFT = 4.0
 _PLANTED_PART = 8.0
 _FOOT_GRIP = 5.0  # Per leg a second.
-_PART_GRIP = 1.5
+_PART_GRIP = 3.0
 
 _PALMS_TOUCH = 0.14  # Legs between the middles of two hands that touch. A robot's are thick.
 

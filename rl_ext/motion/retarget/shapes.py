@@ -9,10 +9,9 @@ import numpy as np
 
 from rl_ext.motion.retarget.geometry import unit
 from rl_ext.sim.robot import Robot
+from rl_ext.sim.shapes import outline
 
-_CORNERS = np.array(list(product((-1.0, 1.0), repeat=3)))
 _COMPASS = unit(np.array([d for d in product((-1.0, 0.0, 1.0), repeat=3) if any(d)]))
-_Geom = mujoco.mjtGeom
 
 
 class Studs(NamedTuple):
@@ -40,42 +39,16 @@ def find_studs(robot: Robot) -> Studs:
     """Cover the soles and the other solid shapes. A robot that has only soles is covered by its display shapes."""
     model = robot.model
     geoms = solid_geoms(robot)
-    if np.isin(model.geom_bodyid[geoms], robot.feet).all():
+    if np.isin(model.geom_bodyid[geoms], model.geom_bodyid[robot.soles]).all():
         geoms = own_geoms(robot)
-    return studs_of(model, [*robot.soles, *geoms[~np.isin(model.geom_bodyid[geoms], robot.feet)]])
-
-
-def studs_of(model: mujoco.MjModel, geoms: list[int]) -> Studs:
-    bodies, centres, radii = [], [], []
-    rotation = np.empty(9)
-    for geom in geoms:
-        points, radius = _outline(model, geom)
-        mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
-        centres.append(model.geom_pos[geom] + points @ rotation.reshape(3, 3).T)
-        bodies += [model.geom_bodyid[geom]] * len(points)
-        radii += [radius] * len(points)
-    return Studs(np.array(bodies), np.concatenate(centres), np.array(radii))
-
-
-def _outline(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, float]:
-    """Return the centres, in the geom's frame, and the radius of balls whose hull is close to the geom."""
-    kind = _Geom(model.geom_type[geom])
-    size = model.geom_size[geom]
-    if kind == _Geom.mjGEOM_SPHERE:
-        return np.zeros((1, 3)), size[0]
-    if kind == _Geom.mjGEOM_CAPSULE:
-        return np.array([[0, 0, -size[1]], [0, 0, size[1]]]), size[0]
-    if kind == _Geom.mjGEOM_CYLINDER:
-        rim = size[0] * np.exp(1j * np.arange(8) * np.pi / 4)
-        return np.array([[point.real, point.imag, end] for point in rim for end in (-size[1], size[1])]), 0
-    if kind == _Geom.mjGEOM_ELLIPSOID:
-        return np.unique(_COMPASS * (size - size.min()), axis=0), size.min()
-    if kind == _Geom.mjGEOM_MESH:
-        mesh = model.geom_dataid[geom]
-        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]].astype(float)
-        return vertices[np.unique((vertices @ _COMPASS.T).argmax(0))], 0
-    centre, half = model.geom_aabb[geom].reshape(2, 3)
-    return centre + _CORNERS * half, 0
+    soles = [shape for foot in robot.sole_outlines for shape in foot]
+    others = geoms[~np.isin(model.geom_bodyid[geoms], model.geom_bodyid[robot.soles])]
+    shapes = [*soles, *(outline(model, geom) for geom in others)]
+    # A mesh has thousands of corners. Those that stand out furthest, in 26 directions, do nearly as well.
+    centres = [shape.centres[np.unique((shape.centres @ _COMPASS.T).argmax(0))] for shape in shapes]
+    counts = list(map(len, centres))
+    bodies = np.repeat([shape.body for shape in shapes], counts)
+    return Studs(bodies, np.concatenate(centres), np.repeat([shape.radius for shape in shapes], counts))
 
 
 def self_collision_model(robot: Robot, margin: float) -> tuple[mujoco.MjModel, np.ndarray]:
