@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from rl_ext import terms
+from rl_ext.configs.hardware import for_hardware, in_plain_layout
 from rl_ext.envs.term import PRIVILEGED
 from rl_ext.errors import require, require_known
 from rl_ext.recipes.distillation import StudentRecipe
@@ -64,6 +65,8 @@ def no_odometry(recipe: Recipe) -> Recipe:
     """The actor does not know its position or linear velocity, and trains with sensor noise and action lag."""
     require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot, and so no odometry.")
     assert isinstance(recipe, RobotRecipe)
+    if "hardware" in recipe.presets:
+        return recipe
     task = recipe.task
     unsensed = (terms.RootHeight, terms.RootLinVel)
     dropped = (terms.ReferenceDrift, terms.ReferenceSlip)
@@ -75,6 +78,18 @@ def no_odometry(recipe: Recipe) -> Recipe:
         terminations={name: blind for name, term in task.terminations.items() if isinstance(term, terms.Drift)},
         randomizations={"action_lag": terms.ActionLag(share=1.0), "sensor_noise": terms.SensorNoise(scale=1.0)},
     )
+
+
+def hardware(recipe: Recipe) -> Recipe:
+    """Only a real robot's sensors, with history. Its delays, biases, motors and payloads. Costs on wear."""
+    require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot. Drop --hardware.")
+    return for_hardware(no_odometry(recipe))
+
+
+def plain_layout(recipe: Recipe) -> Recipe:
+    """A tracker sees only what every runtime builds, with no memory, and acts on top of the standing pose."""
+    require(is_tracker(recipe), f"--plain-layout is a layout of g1-track, and not of {recipe.name}. Drop it.")
+    return in_plain_layout(no_odometry(recipe))
 
 
 def rough(recipe: Recipe) -> Recipe:
@@ -104,12 +119,14 @@ PRESETS: dict[str, Callable[[Recipe], Recipe]] = {
     "on-policy": on_policy,
     "no-critic": no_critic,
     "no-odometry": no_odometry,
+    "hardware": hardware,
+    "plain-layout": plain_layout,
     "rough": rough,
     "height-scan": height_scan,
 }
 """In the order in which they apply."""
 
-TASK_PRESETS = ("no-odometry", "rough", "height-scan")
+TASK_PRESETS = ("no-odometry", "hardware", "plain-layout", "rough", "height-scan")
 """Those that change the task. No rule chooses them, and they also change a task that `init` brings."""
 
 

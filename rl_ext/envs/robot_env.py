@@ -167,6 +167,10 @@ class RobotEnv(VecEnv):
         ctrl = targets
         for drive, draws in self._variation.drives:
             ctrl = drive(ctrl, state.joint_targets, draws)
+        for encoder_bias, draws in self._variation.encoder_biases:
+            bias = encoder_bias(draws)
+            ctrl = ctrl - bias
+            self._next_offset -= bias
         self.sim.ctrl.copy_(ctrl)
         self.worlds["joint_targets"].copy_(targets)
         for torque_range, draws in self._variation.torque_ranges:
@@ -223,8 +227,11 @@ class RobotEnv(VecEnv):
     def _observe(self, state: State, memory: Named, past: Past | None) -> tuple[Tensor, Past]:
         """Return all observation groups side by side, [N, features], and what the terms keep for the next step."""
         sensed: Sensed = state
-        if self._variation.senses:
+        if self._variation.senses or self._variation.encoder_biases:
             qpos, qvel = state.qpos, state.qvel
+            for encoder_bias, draws in self._variation.encoder_biases:
+                qpos = qpos.clone()
+                qpos[:, self.scene.joint_qpos] += encoder_bias(draws)
             for sense, draws in self._variation.senses:
                 qpos, qvel = sense(qpos, qvel, draws)
             sensed = Sensed(self.scene, qpos, qvel, commands=state.commands, memory=memory)

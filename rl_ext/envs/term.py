@@ -136,6 +136,8 @@ class Hooks(NamedTuple):
     """From the seconds that have passed to a change of the root's velocity, [N, 6]."""
     torque_range: Callable[[State, Tensor], Tensor] | None = None
     """The servos' least and greatest torque in the next step, [N, J, 2]."""
+    encoder_bias: Callable[[Tensor], Tensor] | None = None
+    """What the encoders add to the joints' positions, [N, J]. The servos close their loops on those readings."""
 
 
 class Disturbance(Randomization):

@@ -29,6 +29,7 @@ class Variation:
         self.drives = [(hook.drive, own) for hook, own in hooks if hook.drive]
         self.pushes = [(hook.push, own) for hook, own in hooks if hook.push]
         self.torque_ranges = [(hook.torque_range, own) for hook, own in hooks if hook.torque_range]
+        self.encoder_biases = [(hook.encoder_bias, own) for hook, own in hooks if hook.encoder_bias]
 
         # The ends of the ranges are tried too, so that no refusal depends on the seed.
         extremes = scene.constant([[-1.0], [1.0]]).repeat(1, self.draws.shape[1])

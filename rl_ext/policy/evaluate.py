@@ -18,7 +18,7 @@ from rl_ext.policy.own_episodes import run_episodes
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.motions import clips_for
-from rl_ext.terms import MotionReference, VelocityCommand
+from rl_ext.terms import MotionReference, ReferenceFromStanding, VelocityCommand
 from rl_ext.threads import torch_threads
 
 _MAX_TRIALS = 1000
@@ -100,5 +100,6 @@ def _steer(controller: Controller, name: str, clips: Sequence[Clip], trials: int
 
 _TRIALS: dict[type[Command], Callable[[Controller, str, Sequence[Clip], int, int], Scores]] = {
     MotionReference: _track,
+    ReferenceFromStanding: _track,
     VelocityCommand: _steer,
 }

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from rl_ext.errors import require
 from rl_ext.schema import Checked
+from rl_ext.sim.hardware import HardwareCfg
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,8 @@ class RobotCfg(Checked):
     """Turns the model's root so that x is forward and z is up, wxyz."""
     root_offset: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Then moves it, m, for a model whose origin is not in its trunk."""
+    hardware: HardwareCfg = field(default_factory=HardwareCfg)
+    """What the real robot gets wrong. Only `--hardware` reads it."""
 
     def __post_init__(self) -> None:
         require(self.standing_height > 0 and self.gait_period > 0, "standing_height and gait_period must be > 0")
@@ -97,6 +100,7 @@ _FORMAT_1_ROBOT = {
     "scenery": False,
     "root_quat": (1.0, 0.0, 0.0, 0.0),
     "root_offset": (0.0, 0.0, 0.0),
+    "hardware": {},
 }
 
 

@@ -11,6 +11,7 @@ from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import State, uniform
 from rl_ext.envs.term import Command
 from rl_ext.errors import require
+from rl_ext.motion.clip import Clip
 from rl_ext.motion.edits import mirrored
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.sim.kinematics import heading_motion
@@ -67,11 +68,14 @@ class MotionReference(Command):
     def __post_init__(self) -> None:
         require(0 <= self.failure_share <= 1, "failure_share must be from 0 to 1.")
 
+    def clips(self, scene: Scene) -> list[Clip]:
+        mirrors = [mirrored(clip, scene.robot) for clip in scene.motions] if self.mirror and scene.training else []
+        return [*scene.motions, *mirrors]
+
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         require(scene.motions, "It needs clips. Give --motion.")
         require(scene.world.terrain is None, "Clips are performed on a flat floor. Drop the terrain.")
-        mirrors = [mirrored(clip, scene.robot) for clip in scene.motions] if self.mirror and scene.training else []
-        tables = scene.shared["reference"] = ReferenceTables(scene, [*scene.motions, *mirrors])
+        tables = scene.shared["reference"] = ReferenceTables(scene, self.clips(scene))
         sampler = StartSampler(scene, tables.library, self.failure_share)
         last = int(tables.library.last[-1])
         offsets = scene.constant(REFERENCE_OFFSETS)

@@ -27,7 +27,7 @@ Changes = dict[str, Any]
 RUN_OPTIONS = ("out", "resume", "device", "backend", "threads")
 """Keys of a config file that say where and how a recipe runs, and are no part of it."""
 
-SWITCHES = {"odometry": ("no-odometry", False)}
+SWITCHES = {"odometry": ("no-odometry", False), "hardware": ("hardware", True), "plain_layout": ("plain-layout", True)}
 """Each switch's preset, and the value that asks for it."""
 
 
@@ -106,6 +106,13 @@ def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Ca
     source = None if init is None else open_run(init)
     if source:
         require_fit(pristine, source.recipe, str(init))
+    if source and pristine.starts_from:
+        taught = "hardware" in source.recipe.presets
+        require(
+            taught or "hardware" not in wanted,
+            f"{name} sees what its teacher saw, and {init} was trained without --hardware. Train it with that first.",
+        )
+        wanted = [*wanted, "hardware"] if taught else wanted
     robot = _latest(layers, "robot", getattr(pristine, "robot", None)) if isinstance(pristine, RobotRecipe) else None
     own_robot = load_robot(robot) if robot else None
 

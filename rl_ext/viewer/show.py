@@ -12,7 +12,7 @@ from rl_ext.policy.controller import Controller
 from rl_ext.policy.evaluate import command_in
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
-from rl_ext.terms import MotionReference, VelocityCommand
+from rl_ext.terms import MotionReference, ReferenceFromStanding, VelocityCommand
 from rl_ext.threads import torch_threads
 from rl_ext.viewer.checkpoints import CheckpointChoice
 from rl_ext.viewer.gym_playback import GymPlayback, show_gym_window
@@ -21,6 +21,7 @@ from rl_ext.viewer.player import Player
 
 _CONTROLS: dict[type[Command], Callable[[Controller, str, Sequence[Clip]], Playback]] = {
     MotionReference: lambda controller, name, clips: TrackerPlayback(controller, clips),
+    ReferenceFromStanding: lambda controller, name, clips: TrackerPlayback(controller, clips),
     VelocityCommand: lambda controller, name, clips: CommandPlayback(controller, name),
 }
 _LONGEST_VIDEO = 3600  # s
