@@ -11,6 +11,7 @@ from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
 
 _REACH = 1.025  # The longest leg, relative to standing: the knee stays well bent.
+_STRAIGHTEST = 0.975  # And relative to a straight leg, for a robot that stands tall.
 _ARM_SWING = 0.9  # Shoulder radians per metre that the feet are apart.
 
 
@@ -78,7 +79,9 @@ def _crouch(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray
     for leg, foot in zip(legs, feet.transpose(1, 0, 2), strict=True):
         # The hip's pitch axis runs sideways, so the leg hangs from the point of it that is above the foot.
         hip_b = np.array([leg.anchors[0, 0], leg.tip[1], leg.anchors[0, 2]])
-        reach = _REACH * np.linalg.norm(hip_b - leg.tip)
+        knee_b = np.array([leg.anchors[3, 0], leg.tip[1], leg.anchors[3, 2]])
+        straight = np.linalg.norm(hip_b - knee_b) + np.linalg.norm(knee_b - leg.tip)
+        reach = np.minimum(_REACH * np.linalg.norm(hip_b - leg.tip), _STRAIGHTEST * straight)
         spread = np.linalg.norm(qpos[:, :2] + root.apply(hip_b)[:, :2] - foot[:, :2], axis=1)
         allowed = np.sqrt(np.maximum(reach**2 - spread**2, 0))
         needed = np.maximum(needed, hip_b[2] - leg.tip[2] - foot[:, 3] - allowed)

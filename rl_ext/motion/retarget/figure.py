@@ -8,7 +8,9 @@ from rl_ext.errors import require
 from rl_ext.motion.retarget.geometry import (
     ADULT_LEG,
     ANKLE,
+    ELBOW,
     HIP,
+    KNEE,
     SHOULDER,
     across,
     dot,
@@ -18,7 +20,7 @@ from rl_ext.motion.retarget.geometry import (
 )
 from rl_ext.motion.retarget.kinematics import Kinematics, Posed
 from rl_ext.motion.retarget.performance import Performance
-from rl_ext.motion.retarget.shapes import find_studs, own_geoms
+from rl_ext.motion.retarget.shapes import find_studs
 from rl_ext.sim.robot import Robot
 
 POINTS, SOLES, HINGES, FEET, HANDS = (slice(a, b) for a, b in ((0, 7), (7, 9), (9, 11), (11, 14), (14, 16)))
@@ -64,6 +66,7 @@ class Figure:
         self._offsets = np.einsum("pij,pi->pj", self._standing.rotations[0, self.bodies], offsets_w)
         self.standing = self.probe(self._standing)[0]
         self.leg = leg_length(self.standing[:, POINTS])
+        self._check_shape()
         self.to_adult = ADULT_LEG / self.leg
         self.supports = self._supports(feet)
         """Which studs belong to the parts that `Contacts.planted` lists, [7, S]."""
@@ -94,17 +97,24 @@ class Figure:
             bones=np.array([[parent - 1, body - 1] for body, parent in enumerate(parents) if parent > 0]),
         )
 
+    def _check_shape(self) -> None:
+        points = self.standing[:, POINTS]
+        bones = np.linalg.norm(np.diff(points, axis=1)[:, [HIP, KNEE, SHOULDER, ELBOW]], axis=2)
+        widths = (points[0] - points[1])[[HIP, SHOULDER], 1]
+        trunk = (points[:, SHOULDER] - points[:, HIP])[:, 2]
+        require(
+            min(bones.min(), widths.min(), trunk.min()) > 0.02 * self.leg,
+            "The robot is not shaped like a human: two legs that bend, side by side, below any two arms. "
+            "Check `feet` and `hands` in its config.",
+        )
+
     def _left_first(self, bodies: list[int]) -> list[int]:
         return sorted(bodies, key=lambda body: -self._middle_of(body)[1])
 
     def _middle_of(self, body: int) -> np.ndarray:
-        """Return the middle of the body's shapes. A hand with no solid one has its display shapes, or its origin."""
-        model = self.robot.model
+        """Return the middle of the body's solid shapes or, if it has none, its centre of mass."""
         points_b = self.studs.centres[self.studs.bodies == body]
-        if not len(points_b):
-            geoms = own_geoms(self.robot)
-            points_b = model.geom_pos[geoms[model.geom_bodyid[geoms] == body]]
-        middle_b = (points_b.min(0) + points_b.max(0)) / 2 if len(points_b) else np.zeros(3)
+        middle_b = (points_b.min(0) + points_b.max(0)) / 2 if len(points_b) else self.robot.model.body_ipos[body]
         return self._standing.place(np.array([body]), middle_b[None])[0, 0]
 
     def _limbs(self, ends: list[int], kind: str) -> list[Limb]:
@@ -120,9 +130,10 @@ class Figure:
         tip = self._middle_of(end)
         # A knee or an elbow is the first joint whose axis is far from both ends of the limb.
         levers = np.min([np.linalg.norm(across(point - anchors, axes), axis=1) for point in (anchors[0], tip)], axis=0)
-        bend = 1 + int(np.argmax(levers[1:] >= 0.7 * levers[1:].max()))
-        # A hip, shoulder, ankle or wrist is a cluster of joints, and is taken to be at the second.
-        base = min(1, bend - 1)
+        first = 2 if kind == "arm" and len(chain) > 2 else 1
+        bend = first + int(np.argmax(levers[first:] >= 0.7 * levers[first:].max()))
+        # A hip, shoulder, ankle or wrist is a cluster of up to three joints, and is taken to be at the second.
+        base = max(min(1, bend - 1), bend - 2)
         outer = len(chain) - bend - 1
         last = bend + min(outer, 2)
         probes = [(self._joint_bodies[chain[joint]], anchors[joint]) for joint in (base, bend, last)]
