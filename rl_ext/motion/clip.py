@@ -20,6 +20,8 @@ class Clip:
     """Its file says that it is one cycle of a motion that repeats."""
     rate_assumed: bool = False
     """Nothing stated `fps`, so it may be wrong."""
+    sketch: Path | None = None
+    """Where the human is kept, if the clip was retargeted from one."""
 
     @property
     def duration(self) -> float:

@@ -18,6 +18,7 @@ from rl_ext.motion.edits import mirrored
 from rl_ext.motion.footsteps import FPS
 from rl_ext.motion.retarget.cache import retarget_clips
 from rl_ext.motion.retarget.figure import Figure
+from rl_ext.motion.retarget.kinematics import Kinematics
 from rl_ext.motion.walking import walk
 from rl_ext.sim.robot import Robot
 
@@ -76,13 +77,18 @@ def _planned(names: Sequence[str], robot: Robot) -> dict[str, Clip]:
     clips = {}
     for base in dict.fromkeys(name.removesuffix(_MIRRORED) for name in names):
         poses = walk(robot, commands(base))
-        if poses is None:
+        if poses is None or _meets_itself(poses, robot):
             continue
         clips[base] = Clip(base, poses.astype(np.float32), FPS, tuple(robot.joint_names))
         if base + _MIRRORED in names:
             with suppress(UsageError):  # The robot is not symmetric.
                 clips[base + _MIRRORED] = mirrored(clips[base], robot)
     return clips
+
+
+def _meets_itself(poses: np.ndarray, robot: Robot) -> bool:
+    """Wide feet can, in side steps."""
+    return bool((Kinematics(robot, 0).pose(poses[::3], collide=True).overlaps.gaps < -0.005).any())
 
 
 def _taken_from_g1(names: Sequence[str], robot: Robot) -> dict[str, Clip]:

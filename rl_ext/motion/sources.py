@@ -18,6 +18,7 @@ from rl_ext.motion.readers.detect import Reading, read_path
 from rl_ext.motion.readers.folders import SUFFIXES, is_motion, may_be_motion
 from rl_ext.motion.retarget.cache import read_humans
 from rl_ext.motion.retarget.files import has_human_suffix, is_human, is_source_name
+from rl_ext.motion.retarget.sketch import sketch_path
 from rl_ext.motion.text import plain, some
 from rl_ext.sim.robot import Robot
 
@@ -83,7 +84,7 @@ def read_motions(
             humans.append(item)
         else:
             try:
-                by_item[item] = read_path(item, robot, options)
+                by_item[item] = [_with_sketch(reading, item) for reading in read_path(item, robot, options)]
             except UsageError as error:
                 if is_human(item):
                     humans.append(item)
@@ -110,6 +111,10 @@ def find_motions(motions: Sequence[str], notify: Callable[[str], None] = to_stde
     for item in (item for motion in motions for item in _expand(motion, notify)):
         found.setdefault(os.path.realpath(item) if isinstance(item, Path) else item, item)
     return list(found.values())
+
+
+def _with_sketch(reading: Reading, path: Path) -> Reading:
+    return reading._replace(clip=replace(reading.clip, sketch=sketch_path(path)))
 
 
 def _once_each(readings: list[Reading]) -> list[Reading]:

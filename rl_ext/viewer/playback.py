@@ -9,6 +9,7 @@ import numpy as np
 from rl_ext.console import plain
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.reference import Reference
+from rl_ext.motion.retarget.sketch import load_sketch
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.trials import pose_errors
 from rl_ext.runs.checkpoint import Checkpoint
@@ -65,6 +66,8 @@ class RobotPlayback(Playback):
     ghost: np.ndarray | None = None
     """A pose, [7 + J]."""
     driver: Driver | None = None
+    human: np.ndarray | None = None
+    """The ends of the bones [B, 2, 3] of the human that the clip was retargeted from."""
 
     def __init__(self, robot: Robot) -> None:
         super().__init__()
@@ -124,10 +127,12 @@ class ClipPlayback(RobotPlayback):
         return f"{one_line(self.clips[self.clip_index].name)}   {self.frame * self.dt:.2f} s"
 
     def _prepare(self, clip: Clip) -> tuple[np.ndarray, float]:
+        self._sketch = load_sketch(clip)
         return clip.qpos, 1 / clip.fps
 
     def _place(self) -> None:
         self.qpos = self.world_qpos(self._poses[self.frame])
+        self.human = None if self._sketch is None else self._sketch[self.frame]
 
     def _advance(self) -> None:
         self._place()

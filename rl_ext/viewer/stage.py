@@ -8,6 +8,8 @@ from rl_ext.viewer.playback import RobotPlayback
 
 SKY, FLOOR, LINES = (0.12, 0.15, 0.2), (0.24, 0.29, 0.37), (0.38, 0.45, 0.55)
 GHOST = (0.3, 0.9, 0.65, 0.22)
+HUMAN = (1.0, 0.55, 0.15, 1.0)
+BONE_RADIUS = 0.018  # Of the robot's standing height.
 AZIMUTH, ELEVATION, FIELD_OF_VIEW = 140.0, -12.0, 35.0  # Degrees, in MuJoCo's convention.
 _FOLLOW_SECONDS = 0.25  # The camera lags by this much, so that it does not shake with each step.
 
@@ -17,6 +19,14 @@ def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
     own = (model.geom_bodyid > 0) & (model.geom_rgba[:, 3] > 0)
     shown = own & (model.geom_group <= 2)
     return np.flatnonzero(shown if shown.any() else own)
+
+
+def human_beside(playback: RobotPlayback) -> np.ndarray:
+    """Return the human's bones [B, 2, 3], moved to the left of the robot as the camera first sees it."""
+    if playback.human is None:
+        return np.empty((0, 2, 3))
+    left = np.radians(AZIMUTH + 90)
+    return playback.human + 0.9 * playback.robot.cfg.standing_height * np.array([np.cos(left), np.sin(left), 0])
 
 
 class Follower:
@@ -63,6 +73,8 @@ class Stage:
         self._place(self.data, self.playback.qpos)
 
     def add_ghost(self, scene: mujoco.MjvScene) -> None:
+        """Add the pose that the robot should have, or the human that it imitates."""
+        self._add_human(scene)
         if self.playback.ghost is None:
             return
         self._place(self._ghost_data, self.playback.world_qpos(self.playback.ghost))
@@ -72,6 +84,14 @@ class Stage:
             geom.rgba[:], geom.matid, geom.emission = GHOST, -1, 0.2
             geom.rgba[3] *= self.model.geom_bodyid[geom.objid] < self.playback.robot.model.nbody  # Objects have none.
             geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # It then casts no shadow.
+
+    def _add_human(self, scene: mujoco.MjvScene) -> None:
+        capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
+        radius = BONE_RADIUS * self.playback.robot.cfg.standing_height
+        for (start, end), geom in zip(human_beside(self.playback), scene.geoms[scene.ngeom :], strict=False):
+            mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), np.array(HUMAN, np.float32))
+            mujoco.mjv_connector(geom, capsule, radius, start, end)
+            scene.ngeom += 1
 
     def _place(self, data: mujoco.MjData, qpos: np.ndarray) -> None:
         data.qpos[:] = qpos

@@ -30,6 +30,10 @@ class RobotScene:
             for who in ("robot", "ghost")
         )
         self._add_shapes(server.scene, geoms)
+        width = 2 * stage.BONE_RADIUS * playback.robot.cfg.standing_height
+        self._human = server.scene.add_line_segments(
+            "/world/human", np.zeros((1, 2, 3)), _bytes(stage.HUMAN), thickness=width, visible=False
+        )
         _add_surroundings(server.scene, self._follower.distance)
         _aim(server.initial_camera, self._follower)
         self._follow = server.gui.add_checkbox("Follow camera", True)
@@ -41,6 +45,9 @@ class RobotScene:
         if self._follow.value:
             self._world.position = (-target[0], -target[1], 0.0)
         self._place(self._robot, self._playback.qpos)
+        self._human.visible = self._playback.human is not None
+        if self._human.visible:
+            self._human.points = stage.human_beside(self._playback).astype(np.float32)
         if self._playback.ghost is not None:
             self._place(self._ghost, self._playback.world_qpos(self._playback.ghost))
 

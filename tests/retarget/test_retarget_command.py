@@ -1,12 +1,18 @@
 import json
+import os
+from ctypes.util import find_library
+from unittest import mock
 
+import imageio.v2 as imageio
 import numpy as np
 import pytest
 from retarget_humans import bvh, smpl, squat
+from retarget_robots import replay
 
 from rl_ext.errors import UsageError
 from rl_ext.motion.retarget.retargeter import Retargeter
 from rl_ext.motion.sources import load_clips
+from rl_ext.viewer.playback import ClipPlayback
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +126,29 @@ def test_a_human_file_that_needs_flags_says_where_they_go(g1, tmp_path):
         load_clips([str(tmp_path / "dog.bvh")], g1)
     with pytest.raises(UsageError, match="Export the motion as BVH"):
         load_clips([str(tmp_path / "scene.fbx")], g1)
+
+
+def test_the_human_is_shown_in_step_with_the_robot_until_the_clip_is_edited(g1, rl_ext, retarget, humans, tmp_path):
+    retarget()
+    made = tmp_path / "out" / "dance.v2.npz"
+    for source in (humans / "dance.v2.bvh", made):
+        playback = ClipPlayback(g1, load_clips([str(source), "builtin:stand"], g1))
+        for frame in (0, 15):
+            playback.seek(frame)
+            knee = replay(g1, playback.qpos[None]).places["left_knee_link"]
+            assert np.linalg.norm(playback.human - knee, axis=-1).min() < 0.065  # The G1's hips are wider.
+        playback.choose_clip(1)
+        assert playback.human is None
+    rl_ext("motion", "convert", made, "--mirror", "--out", made, "--overwrite")
+    assert ClipPlayback(g1, load_clips([str(made)], g1)).human is None
+
+
+@pytest.mark.skipif(not find_library("EGL"), reason="needs EGL: apt install libegl1 libgl1-mesa-dri")
+def test_a_video_shows_the_human_beside_the_robot(rl_ext, humans, tmp_path):
+    with mock.patch.dict(os.environ):  # Drawing sets variables.
+        rl_ext("motion", "play", humans / "dance.v2.bvh", "--video", tmp_path / "a.mp4", "--seconds", 0.04)
+    with imageio.get_reader(tmp_path / "a.mp4") as video:
+        image = video.get_data(0)[60:].astype(int)
+    human = np.nonzero(image[..., 0] > image[..., 2] + 80)[1]
+    robot = np.nonzero(image.min(-1) > 150)[1]
+    assert len(human) > 500 and np.median(human) < np.median(robot) - 100

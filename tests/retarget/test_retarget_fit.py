@@ -183,7 +183,7 @@ def test_knees_and_hands_bear_a_crawl(g1, to_g1, shared):
     for side, name in enumerate(("left", "right")):
         for landmark, bodies, reach in ((1, ("hip_yaw", "knee"), 0), (5, ("wrist_pitch", "wrist_yaw"), 0.11)):
             source = crawl.points[:, side, landmark]
-            rests = (source[:, 2] < 0.08) & (np.linalg.norm(np.gradient(source, axis=0), axis=1) * fps < 0.1)
+            rests = (source[:, 2] < 0.12) & (np.linalg.norm(np.gradient(source, axis=0), axis=1) * fps < 0.1)
             gaps = np.min([seen.floor_gaps[f"{name}_{body}_link"] for body in bodies], axis=0)
             link = f"{name}_{bodies[1]}_link"
             contact = seen.places[link] + reach * seen.frames[link][..., 0]  # The knee, or the palm.

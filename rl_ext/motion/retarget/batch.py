@@ -20,11 +20,11 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.retarget.options import HumanOptions
 from rl_ext.motion.retarget.quality import Quality
 from rl_ext.motion.retarget.retargeter import Retargeter
+from rl_ext.motion.retarget.sketch import RECORDS, save_sketch, sketch_path
 from rl_ext.motion.retarget.source import Told, read_source
 from rl_ext.motion.text import plain
 from rl_ext.sim.robot import Robot
 
-_RECORDS = ".retarget"
 _BYTES_A_WORKER = 200_000  # Less than this is done before a process has started.
 
 
@@ -74,7 +74,7 @@ class Settings:
 
 
 def record_of(target: Path) -> Path:
-    return target.parent / _RECORDS / target.stem
+    return target.parent / RECORDS / f"{target.stem}.record"
 
 
 def content_hash(path: Path) -> str:
@@ -162,6 +162,8 @@ class _Worker:
         poses, fps, quality = self._retargeter(performance)
         clip = Clip(job.target.stem, poses, fps, tuple(robot.joint_names))
         job.record.parent.mkdir(parents=True, exist_ok=True)
+        joints = self._retargeter.beside(performance, len(poses))
+        save_sketch(sketch_path(job.target), clip, joints, performance.bones)
         with tempfile.TemporaryDirectory(dir=job.record.parent) as scratch:  # Each file is whole or absent.
             clip.save(Path(scratch, "clip"))
             record = {

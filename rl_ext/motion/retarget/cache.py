@@ -5,6 +5,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from rl_ext.motion.readers.detect import Reading
 from rl_ext.motion.retarget.batch import Failure, Job, Result, Settings, content_hash, run_jobs
 from rl_ext.motion.retarget.files import stem
 from rl_ext.motion.retarget.options import HumanOptions
+from rl_ext.motion.retarget.sketch import sketch_path
 from rl_ext.motion.text import plain
 from rl_ext.sim.robot import Robot
 
@@ -73,6 +75,7 @@ def _reading(result: Result, robot: Robot) -> Reading:
     source, target = result.job
     with np.load(target) as stored:
         clip = Clip(plain(stem(source)), stored["qpos"], float(stored["fps"]), tuple(robot.joint_names))
+    clip = replace(clip, sketch=sketch_path(target))
     notes = [f"retargeted from a human, with {result.told.up} up", *result.told.notes]
     if result.quality.poor:
         notes.append("the fit is poor in places (`rl-ext motion retarget` reports on it)")

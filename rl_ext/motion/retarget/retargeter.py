@@ -6,7 +6,7 @@ import numpy as np
 
 from rl_ext.motion.retarget.figure import Figure
 from rl_ext.motion.retarget.geometry import interpolate, unit
-from rl_ext.motion.retarget.goals import set_goals
+from rl_ext.motion.retarget.goals import placement, set_goals
 from rl_ext.motion.retarget.ground import find_contacts
 from rl_ext.motion.retarget.guess import Guesser
 from rl_ext.motion.retarget.performance import Performance
@@ -40,3 +40,8 @@ class Retargeter:
         poses = interpolate(poses, np.linspace(0, len(poses) - 1, steps + 1))
         poses[:, 3:7] = unit(poses[:, 3:7])
         return poses.astype(np.float32), performance.fps * filling, quality
+
+    def beside(self, performance: Performance, frames: int) -> np.ndarray:
+        """Return the performer's joints [frames, B, 3] at the robot's size and place."""
+        scale, shift = placement(self.figure, performance)
+        return scale * interpolate(performance.joints, np.linspace(0, len(performance) - 1, frames)) + shift
