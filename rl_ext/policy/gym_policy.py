@@ -43,5 +43,5 @@ class GymPolicy:
                 return
 
     def scores(self) -> dict[str, float]:
-        returns = torch.stack(list(self.first_episodes())).sum(0).numpy()
+        returns = sum(self.first_episodes(), torch.zeros(self.env.num_envs)).numpy()
         return {"mean_return": float(returns.mean()), "return_std": float(np.std(returns))}

@@ -9,6 +9,8 @@ from torch import Tensor
 from rl_ext.envs.robot_env import SPEED_LIMIT
 from rl_ext.envs.state import State
 from rl_ext.policy.controller import Controller
+from rl_ext.policy.soles import with_whole_soles
+from rl_ext.policy.tape import Tape
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import SimCfg
@@ -36,22 +38,27 @@ class Rollout:
         self.controller = controller
         self._episodes = controller.interface.episodes
         self._scene = scene = self._episodes.scene
+        self.world = world = with_whole_soles(controller.world)
+        """Its geoms may differ from the controller's world's. Its bodies and joints do not."""
+        physics = fine_physics(controller.recipe.env.sim)
         fields = {}
         if friction is not None:
-            for name, rows in controller.robot.friction_slots(scene.model).items():
+            model = world.physics_model(physics.substeps)
+            for name, rows in world.robot.friction_slots(model).items():
                 if rows:
-                    fields[name] = scene.constant(getattr(scene.model, name)).repeat(num_worlds, 1, 1)
+                    fields[name] = scene.constant(getattr(model, name)).repeat(num_worlds, 1, 1)
                     tangents = 2 if name == "pair_friction" else 1
                     fields[name][:, rows, :tangents] = scene.constant(friction)[:, None, None]
         placement = Placement.choose("cpu")
         placement = replace(placement, threads=min(num_worlds, placement.threads))
-        physics = fine_physics(controller.recipe.env.sim)
-        self.sim = placement.make_sim(controller.world, physics, num_worlds, scene.contacts, fields)
+        self.sim = placement.make_sim(world, physics, num_worlds, scene.contacts, fields)
         self.memory = torch.zeros(num_worlds, controller.interface.memory_size)
         self.latent: Tensor | None = None
         """The last step's tokens or sample."""
         self.diverged = np.zeros(num_worlds, bool)
         """Since the start. The engine stands such a world up again, so its poses mean nothing."""
+        self.tape: Tape | None = None
+        """Gets a frame at each start and each step."""
         self._rng = torch.Generator().manual_seed(seed)
 
     @property
@@ -75,6 +82,7 @@ class Rollout:
         self.memory = torch.zeros_like(self.memory)
         self.diverged[:] = False
         self._steps = torch.zeros(count, dtype=torch.long)
+        self._record()
 
     def inputs(self, **given: np.ndarray) -> list[Tensor]:
         """Return the controller's arguments. Each command that is `given` is for one world, or for each."""
@@ -98,6 +106,11 @@ class Rollout:
         self.diverged |= (self.sim.faults()[0] | ~slow_enough).numpy()
         if self.controller.interface.command_shapes.keys() - given.keys():
             self._step_commands(given, targets)
+        self._record()
+
+    def _record(self) -> None:
+        if self.tape:
+            self.tape.append(self.sim.qpos.numpy(), ~self.diverged)
 
     def _step_commands(self, given: dict[str, np.ndarray], targets: Tensor) -> None:
         commands = self._episode.commands
@@ -119,6 +132,24 @@ class Rollout:
         )
         self._episodes.step_variables(state)
         self._episodes.step_commands(state, commands, given)
+
+
+def disturbed_start(
+    controller: Controller, pose: np.ndarray, velocity: np.ndarray, trials: int, seed: int, tape: Tape | None = None
+) -> Rollout:
+    """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], each with a friction of its own."""
+    rng = np.random.default_rng(seed)
+    poses = np.tile(pose, (trials, 1))
+    velocities = np.tile(velocity, (trials, 1))
+    poses[:, 7:] += rng.uniform(-0.03, 0.03, poses[:, 7:].shape)
+    velocities[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
+    rollout = Rollout(controller, trials, seed, friction=rng.uniform(0.5, 1, trials))
+    rollout.tape = tape
+    if controller.world.terrain:  # The task spreads them over it.
+        rollout.start()
+    else:
+        rollout.start(on_the_floor(rollout.world.robot, poses), velocities)
+    return rollout
 
 
 def on_the_floor(robot: Robot, poses: np.ndarray) -> np.ndarray:
