@@ -98,6 +98,14 @@ def test_a_bad_bvh_is_refused_with_its_cause(cause, tmp_path):
         read(tmp_path, FAULTS[cause])
 
 
+def test_position_channels_of_zeros_leave_the_bones_their_length(tmp_path):
+    header, marker, rows = bvh(HUMAN, RIGS["noitom"]).partition("0.033333\n")
+    values = np.array(rows.split(), float).reshape(46, -1, 6)
+    values[:, 1:, :3] = 0
+    rows = "\n".join(" ".join(map(str, row.ravel())) for row in values)
+    assert_is(HUMAN, read(tmp_path, header + marker + rows)[0])
+
+
 def test_a_wrong_frame_count_is_reported(tmp_path):
     performance, told = read(tmp_path, TEXT.replace("Frames: 46", "Frames: 50"))
     assert len(performance) == 46 and told.notes == ["holds 46 frames, though its header says 50"]

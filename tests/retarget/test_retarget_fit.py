@@ -1,10 +1,11 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from retarget_humans import bvh, degrees_between, limb_errors, pose, squat
+from retarget_humans import bvh, degrees_between, limb_errors, pose, smpl, squat
 from retarget_robots import humanoid, replay
 
 from rl_ext.errors import UsageError
@@ -16,6 +17,8 @@ from rl_ext.motion.retarget.human import perform
 from rl_ext.motion.retarget.options import HumanOptions
 from rl_ext.motion.retarget.retargeter import Retargeter
 from rl_ext.motion.retarget.source import read_source
+from rl_ext.sim.hardware import MotorCfg
+from rl_ext.sim.robot import Robot
 from rl_ext.tasks.robots import load_robot
 
 G1_LANDMARKS = [
@@ -85,6 +88,15 @@ def test_the_limbs_follow_and_sliding_feet_are_planted_flat(g1, to_g1):
         assert degrees_between(seen.frames[foot][..., 2], np.array([0, 0, 1])).max() < 1
 
 
+def test_a_shaky_estimate_from_video_still_gets_planted_feet(g1, to_g1, tmp_path):
+    rng = np.random.default_rng(0)
+    poses, trans = smpl(squat(60), z_up=True)
+    np.savez(tmp_path / "take.npz", poses=rng.normal(poses, 0.015), trans=rng.normal(trans, 0.006))
+    performance, told = read_source(tmp_path / "take.npz", HumanOptions())
+    ankle = replay(g1, to_g1(performance)[0]).places[G1_FEET[0]]
+    assert "smoothed" in told.notes[-1] and np.ptp(ankle[3:-3], axis=0).max() < 0.005
+
+
 def test_the_wrists_follow_the_hands(g1, to_g1):
     human = squat(hand=("XYZ", np.linspace(-1, 1, 46), 0.3, np.linspace(0.5, -0.5, 46)))
     seen = replay(g1, fit(to_g1, human)[0])
@@ -121,6 +133,14 @@ def test_a_source_too_fast_for_the_motors_is_held_to_their_speed(g1, to_g1):
     poses, fps, _ = fit(to_g1, squat(forearm=("Y", -2.2 * (np.arange(46) > 20))), fps=60)
     assert_sound(g1, poses, fps)
     assert np.ptp(poses[:, 7 + g1.joint_names.index("left_elbow_joint")]) > 2
+
+
+def test_a_robots_own_slow_motors_are_respected(g1):
+    slow = MotorCfg(driving_torque=9, braking_torque=9, full_torque_speed=1, no_torque_speed=2)
+    hardware = replace(g1.cfg.hardware, motors={"*_elbow_joint": slow})
+    robot = Robot(replace(g1.cfg, hardware=hardware), g1.pack()["xml"], {})
+    poses, fps, _ = fit(Retargeter(robot), squat(forearm=("Y", -2.2 * (np.arange(46) > 20))))
+    assert 1 < np.abs(np.diff(poses[:, 7 + g1.joint_names.index("left_elbow_joint")])).max() * fps < 2
 
 
 @pytest.mark.parametrize(("rate", "frames", "fps"), [(10, 91, 20), (120, 46, 120), (239.006, 46, 239.006)])

@@ -20,9 +20,10 @@ def hinge_axis(skeleton: Skeleton, base: int, middle: int, end: int) -> np.ndarr
     upper = unit(skeleton.positions[:, middle] - skeleton.positions[:, base])
     lower = unit(skeleton.positions[:, end] - skeleton.positions[:, middle])
     bend = np.cross(upper, lower)
-    usual = skeleton.seen_from(base, bend).mean(0)
+    carrier = max(base, skeleton.parents[middle])  # A twist bone, if there is one.
+    usual = skeleton.seen_from(carrier, bend).mean(0)
     usual *= 0.3 / np.maximum(np.linalg.norm(usual), 0.05)
-    axis = bend + across(skeleton.rotations[:, base] @ usual, upper)
+    axis = bend + across(skeleton.rotations[:, carrier] @ usual, upper)
     return axis / np.maximum(np.linalg.norm(axis, axis=1, keepdims=True), 0.3)
 
 
@@ -47,9 +48,11 @@ def foot_frame(skeleton: Skeleton, side: Side, left_w: np.ndarray, leg: float) -
 
 def hand_axes(skeleton: Skeleton, side: Side, elbow_axis: np.ndarray, rest_forward: np.ndarray | None) -> np.ndarray:
     """Return the directions of the fingers and of the thumb's edge, [T, 2, 3]."""
-    wrist = side.wrist
-    forearm_w = skeleton.positions[:, wrist] - skeleton.positions[:, side.elbow]
-    near = 0.15 * skeleton.distance(wrist, side.elbow)
+    forearm_w = skeleton.positions[:, side.wrist] - skeleton.positions[:, side.elbow]
+    near = 0.15 * skeleton.distance(side.wrist, side.elbow)
+    # In CMU's skeleton the wrist only twists, and the hand bends at the next joint.
+    bases = [joint for joint in skeleton.children(side.wrist) if "fingerbase" in skeleton.names[joint].lower()]
+    wrist = bases[0] if bases else side.wrist
     offsets = {joint: skeleton.offset(wrist, joint) for joint in skeleton.descendants(wrist)}
     far = {joint: offset for joint, offset in offsets.items() if np.linalg.norm(offset) > near}
 

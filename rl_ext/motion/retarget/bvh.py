@@ -41,6 +41,8 @@ def read_bvh(data: bytes) -> Skeleton:
     check_length(len(values), len(joints), fps)
     notes = [] if len(values) == stated else [f"holds {len(values)} frames, though its header says {stated}"]
     parents = [joint.parent for joint in joints]
+    if parents.count(-1) > 1:
+        notes.append(f"holds {parents.count(-1)} skeletons, of which one is used (--joints chooses)")
     positions, rotations = _local_poses(joints, values)
     chain_up(parents, positions, rotations)
     return Skeleton("bvh", [joint.name for joint in joints], parents, positions, rotations, fps, notes=notes)
@@ -135,6 +137,8 @@ def _local_poses(joints: list[_Joint], values: np.ndarray) -> tuple[np.ndarray, 
                 require(
                     np.allclose(column, 1, atol=0.01), f"Its joint {joint.name!r} is scaled. Apply the scale first."
                 )
+        if not offsets[:, index].any():  # Some exporters fill unused position channels with zeros.
+            offsets[:, index] = joint.offset
     return offsets, turns
 
 

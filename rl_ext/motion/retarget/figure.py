@@ -21,12 +21,14 @@ from rl_ext.motion.retarget.geometry import (
 from rl_ext.motion.retarget.kinematics import Kinematics, Posed
 from rl_ext.motion.retarget.performance import Performance
 from rl_ext.motion.retarget.shapes import find_studs
+from rl_ext.sim.hardware import motors_of
 from rl_ext.sim.robot import Robot
 
 POINTS, SOLES, HINGES, FEET, HANDS = (slice(a, b) for a, b in ((0, 7), (7, 9), (9, 11), (11, 14), (14, 16)))
 """A side's probes. The first two kinds are points, and the others directions. They mean what `Performance`'s do."""
 PROBES = 16
 _UP = np.array([0.0, 0.0, 1.0])
+_FASTEST = 19.0  # rad/s, for any joint. The slowest of the G1's are rated for 20.
 _NEAR = 0.03  # Of the root's standing height. Parts that are closer than this could meet in one step.
 
 Probe = tuple[int, np.ndarray]  # A body, and a point or direction that is fixed in it, as it is when standing.
@@ -52,6 +54,7 @@ class Figure:
         )
         self.robot = robot
         self.kinematics = Kinematics(robot, _NEAR * robot.standing[2])
+        self.speed_limits = np.minimum(0.85 * motors_of(robot).no_torque_speed, _FASTEST)
         self.studs = find_studs(robot)
         self._standing = self.kinematics.pose(robot.standing[None])
         self._joint_bodies = robot.model.dof_bodyid[robot.joint_dofs]

@@ -1,6 +1,7 @@
 """From a skeleton in any units and axes to a performance on the floor."""
 
 from dataclasses import replace
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,9 @@ from rl_ext.motion.retarget.skeleton import Skeleton
 from rl_ext.motion.retarget.vertical import find_up, to_z_up
 
 _UNITS = {"m": 1.0, "dm": 0.1, "0.0564 m (CMU's)": 0.056444, "inches": 0.0254, "cm": 0.01, "mm": 0.001}
+_JITTER = 0.003  # m
+_STEADY = 0.04  # m/s
+_MOST_SMOOTHING = 0.07  # s
 # As shares of the leg.
 _ANKLE_HEIGHT = 0.085
 _HEEL = -0.05
@@ -49,7 +53,8 @@ def perform(skeleton: Skeleton, options: HumanOptions) -> tuple[Performance, Tol
     up = options.up or find_up(points / leg, skeleton.usual_up)
     turn = to_z_up(up)
     skeleton = replace(skeleton, positions=metres * skeleton.positions @ turn.T, rotations=turn @ skeleton.rotations)
-    performance = ground.with_true_travel(_reduce(skeleton, sides), skeleton.borrowed, notes)
+    performance = _without_jitter(_reduce(skeleton, sides), notes)
+    performance = ground.with_true_travel(performance, skeleton.borrowed, notes)
     performance, floor = ground.grounded(performance, None if options.floor is None else options.floor * metres, notes)
     joints = roles.describe(skeleton, sides)
     return performance, Told(skeleton.layout, joints, up, _unit_name(metres, options), round(floor / metres, 3), notes)
@@ -77,6 +82,23 @@ def _without_calibration_pose(skeleton: Skeleton, sides: list[Side], notes: list
     notes.append(f"it starts with a calibration pose, which is replaced by frame {cuts[-1]}")
     frames = np.maximum(np.arange(len(skeleton.positions)), cuts[-1])
     return replace(skeleton, positions=skeleton.positions[frames], rotations=skeleton.rotations[frames])
+
+
+def _without_jitter(performance: Performance, notes: list[str]) -> Performance:
+    """Estimates from video can shake so much that no foot looks still. Smooth just enough that they do."""
+    if len(performance) < 20:
+        return performance
+    # White noise gives the same estimate of its spread from differences of any order. Fast feet give less from more.
+    rough, noise = (
+        np.median(np.abs(np.diff(performance.points[:, :, ANKLE], n, axis=0))) / (0.6745 * np.sqrt(comb(2 * n, n)))
+        for n in (2, 6)
+    )
+    if noise < max(_JITTER, 0.6 * rough):
+        return performance
+    # A Gaussian of w frames leaves a spread of speeds of noise * fps / (2.66 w^1.5).
+    frames = min((noise * performance.fps / (2.66 * _STEADY)) ** (2 / 3), _MOST_SMOOTHING * performance.fps)
+    notes.append(f"its feet shake by {1000 * noise:.0f} mm from frame to frame, so it is smoothed")
+    return performance.smoothed(frames)
 
 
 def _is_mirrored(skeleton: Skeleton, sides: list[Side]) -> bool:

@@ -1,7 +1,8 @@
 """What any humanoid can imitate of a motion."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -60,7 +61,19 @@ class Performance:
         if count == len(self):
             return self
         frames = np.linspace(0, len(self) - 1, count)
-        arrays = {name: getattr(self, name) for name in (*_PLACES, *_DIRECTIONS)}
-        if frames[1] > 1.5:  # Noise between the kept frames would alias.
-            arrays = {name: gaussian_filter1d(a, frames[1] / 3, axis=0, mode="nearest") for name, a in arrays.items()}
-        return replace(self, fps=self.fps / frames[1], **{name: interpolate(a, frames) for name, a in arrays.items()})
+        source = self.smoothed(frames[1] / 3) if frames[1] > 1.5 else self  # Noise between the kept frames would alias.
+        return replace(source._mapped(lambda values: interpolate(values, frames)), fps=self.fps / frames[1])
+
+    def smoothed(self, frames: float) -> Self:
+        """Filter by a Gaussian that is this many frames wide. A steady motion stays steady up to both ends."""
+        reach = int(4 * frames) + 1
+
+        def smooth(values: np.ndarray) -> np.ndarray:
+            widths = [(reach, reach), *[(0, 0)] * (values.ndim - 1)]
+            padded = np.pad(values, widths, mode="reflect", reflect_type="odd")
+            return gaussian_filter1d(padded, frames, axis=0)[reach:-reach]
+
+        return self._mapped(smooth)
+
+    def _mapped(self, function: Callable[[np.ndarray], Any]) -> Self:
+        return replace(self, **{name: function(getattr(self, name)) for name in (*_PLACES, *_DIRECTIONS)})

@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 from rl_ext.motion.retarget.banded import BandedProblem
 from rl_ext.motion.retarget.figure import Figure
 from rl_ext.motion.retarget.goals import Aims, Goals
-from rl_ext.motion.retarget.terms import SPEED_LIMIT, Barrier, Linearisation
+from rl_ext.motion.retarget.terms import Barrier, Linearisation
 
 _JOINT_STOP = 300.0
 _DAMPING = 0.1
@@ -34,18 +34,16 @@ class Solver:
         length = round(_WINDOW * self._fps)
         overlap = round(_WINDOW_OVERLAP * self._fps)
         for start in range(0, max(len(poses) - overlap, 1), length - overlap):
-            free = np.zeros(len(poses), bool)
-            free[start : start + length] = True
-            self._settle(poses, goals, free)
+            frames = np.arange(max(start - 2, 0), min(start + length, len(poses)))
+            poses[frames] = self._settled(poses[frames], goals.at(frames), frames >= start)
         return self._within_speed(poses)
 
-    def _settle(self, poses: np.ndarray, goals: Goals, window: np.ndarray) -> None:
-        """Step until nothing moves. After the first few steps, only the stretches that still move are solved."""
+    def _settled(self, poses: np.ndarray, goals: Goals, window: np.ndarray) -> np.ndarray:
+        """Move the frames in `window` until they rest. After a few steps, only those that still move are solved."""
         free = window
-        end = np.flatnonzero(window)[-1] + 1
         for count in range(_MOST_STEPS):
             # Two held frames on each side tie a stretch to its neighbours, and keep it apart from the next stretch.
-            frames = np.flatnonzero(binary_dilation(free[:end], iterations=2))
+            frames = np.flatnonzero(binary_dilation(free, iterations=2))
             stiffness = _STIFFENING[count] if count < len(_STIFFENING) else 1.0
             damping = _DAMPING * 1.25 ** max(count - _FULL_STEPS, 0)  # What still moves then is mostly swinging.
             step = self._step(poses[frames], goals.at(frames), free[frames], stiffness, damping)
@@ -55,7 +53,8 @@ class Solver:
                 moving[frames] = np.abs(step).max(1) > _SETTLED
                 free = window & binary_dilation(moving, iterations=round(0.25 * self._fps))
                 if not free.any():
-                    return
+                    break
+        return poses
 
     def _step(self, poses: np.ndarray, goals: Goals, free: np.ndarray, stiffness: float, damping: float) -> np.ndarray:
         solid = stiffness >= _SOLID
@@ -100,8 +99,8 @@ class Solver:
 
     def _within_speed(self, poses: np.ndarray) -> np.ndarray:
         """Make the soft limit hard: take the mean of the paths that lag behind in each direction of time."""
-        most = SPEED_LIMIT / self._fps
-        if np.abs(np.diff(poses[:, 7:], axis=0)).max() <= most:
+        most = self._figure.speed_limits / self._fps
+        if (np.abs(np.diff(poses[:, 7:], axis=0)) <= most).all():
             return poses
         both = np.stack([poses[:, 7:], poses[::-1, 7:]], axis=1)
         for frame in range(1, len(both)):

@@ -10,9 +10,6 @@ from rl_ext.motion.retarget.figure import PROBES, SOLES, Figure
 from rl_ext.motion.retarget.geometry import KNEE, PALM, dot, unit
 from rl_ext.motion.retarget.goals import Aims, Goals
 
-SPEED_LIMIT = 19.0
-"""rad/s, for every joint. The slowest of the G1's motors reach 20."""
-
 _FLOOR = 60.0
 _OVERLAP = 20.0
 _POSTURE = 0.03
@@ -24,6 +21,7 @@ _EXCESS_SPEED = 0.3
 _EXCESS_ACCELERATION = 0.01
 
 _SHARP = 350.0  # rad/s^2, above which an acceleration is in excess.
+_ROOT_SPIN = 17.0  # rad/s, likewise.
 _GAP = 0.006  # Legs. The robot's parts are kept this far apart.
 _NEAR_FLOOR = 0.1  # Legs. One step seldom takes a stud further down.
 _GRIPS = np.array(  # The probes of `Contacts.grips`.
@@ -113,7 +111,7 @@ class Linearisation:
         weights = np.where(column >= 3, _ACCELERATION, _HIPS_ACCELERATION / self._figure.leg)
         self.problem.add_differences(2, weights * fps**2, bends)
         for order, change, most, weight in (
-            (1, moves, 0.9 * SPEED_LIMIT, _EXCESS_SPEED),
+            (1, moves, np.r_[np.full(6, _ROOT_SPIN), 0.9 * self._figure.speed_limits], _EXCESS_SPEED),
             (2, bends, _SHARP, _EXCESS_ACCELERATION),
         ):
             excess = (change - np.clip(change, -most / fps**order, most / fps**order)) * (column >= 3)
