@@ -143,9 +143,10 @@ class Run:
         from rl_ext.viewer.show import Screen, play
 
         reading = {name: flags.pop(name) for name in vars(ReadOptions()) if name in flags}
+        seed = flags.pop("seed", None)
         screen = changed(Screen(), flags)
         screen.check()
-        play(self._checkpoint, self._clips(motion, reading), screen, follow=self.path.is_dir())
+        play(self._checkpoint, self._clips(motion, reading), screen, self.path.is_dir(), not motion, seed)
 
     @property
     def _checkpoint(self) -> Checkpoint:

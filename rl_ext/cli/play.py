@@ -21,6 +21,7 @@ def play(
     motion: tuple[str, ...] = (),
     reading: OmitArgPrefixes[ReadOptions] = ReadOptions(),
     screen: OmitArgPrefixes[Screen] = Screen(),
+    seed: int | None = None,
     env_id: str | None = None,
 ) -> None:
     """Watch a policy in a browser, a window or a video. --import MODULE|FILE brings a run's own terms.
@@ -28,13 +29,14 @@ def play(
     Args:
         run: A run folder, a checkpoint file or pretrained:NAME.
         motion: Clips for a tracker to follow. By default the run's own.
+        seed: Draws the episodes and a policy's samples, and disturbs the start as `eval` does.
         env_id: Confirms a gym run's MODULE:ID, which imports that module.
     """
     screen.check()
     checkpoint = open_run(run)
     require_trusted(checkpoint.recipe, env_id)
     clips = clips_for(checkpoint, motion, reading)
-    show.play(checkpoint, clips, screen, follow=Path(run).is_dir())
+    show.play(checkpoint, clips, screen, follow=Path(run).is_dir(), own_clips=not motion, seed=seed)
 
 
 def play_motion(
@@ -51,4 +53,6 @@ def play_motion(
     """
     screen.check()
     model = load_robot(robot)
-    show.show(Player(ClipPlayback(model, load_motions(motions, model, reading))), screen)
+    clips = load_motions(motions, model, reading)
+    name = clips[0].name if len(clips) == 1 else f"{len(clips)} clips"
+    show.show(Player(ClipPlayback(model, clips), name=name), screen)

@@ -1,5 +1,6 @@
 """A controller in one world of physics, for a person to watch and disturb."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 
 import numpy as np
@@ -8,30 +9,35 @@ import torch
 from rl_ext.errors import require
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.rollout import Rollout, on_the_floor
+from rl_ext.sim.protocol import Sim
 
 _SHOWN_LATENTS = 4
 _PUSH = 0.6  # m/s
-_FALLEN, _STEPS_DOWN = 0.4, 50  # A height error as a share of the standing height, and how long it may last.
+_FALLEN = 0.4  # A height error, as a share of the standing height.
+_STEPS_DOWN = 50  # For which a fallen robot is left lying.
 
 
-class Driver:
-    """Steps one robot, and counts its falls."""
+class Driver(ABC):
+    """One robot with its policy."""
 
     def __init__(self, controller: Controller) -> None:
-        self.rollout = Rollout(controller, 1)
+        self.controller = controller
         self.falls = 0
+        """Of these weights, on this clip."""
+        self.all_falls = 0
         self.latents: deque[np.ndarray] = deque(maxlen=_SHOWN_LATENTS)
         """The latest tokens or samples, newest first."""
-        self._steps_down, self._rng = 0, np.random.default_rng(0)
+        self._rng = np.random.default_rng(0)
 
     @property
-    def controller(self) -> Controller:
-        return self.rollout.controller
+    @abstractmethod
+    def sim(self) -> Sim:
+        """The physics."""
 
     @property
     def qpos(self) -> np.ndarray:
         """Of the whole world: the robot, then the objects."""
-        return self.rollout.sim.qpos[0].double().numpy()
+        return self.sim.qpos[0].double().numpy()
 
     @property
     def sampling(self) -> dict[str, float]:
@@ -40,9 +46,47 @@ class Driver:
         used = {"temperature": self.controller.noise_size > 0, "top_p": "top_p" in vars(actor)}
         return {name: getattr(actor, name) for name in used if used[name]}
 
+    def push(self) -> None:
+        """Shove the root in a random horizontal direction."""
+        angle = self._rng.uniform(0, 2 * np.pi)
+        self.sim.push(_PUSH * torch.tensor([[np.cos(angle), np.sin(angle), 0, 0, 0, 0]], dtype=torch.float32))
+
+    def swap(self, controller: Controller) -> None:
+        """Hand the robot to another controller in mid-stride."""
+        fits = self._built_on(controller) == self._built_on(self.controller)
+        require(fits, "That checkpoint is of another robot or task. Start `play` again to see it.")
+        for name, value in self.sampling.items():
+            setattr(controller.actor, name, value)
+        self.controller = controller
+        self.falls = 0
+
+    def _built_on(self, controller: Controller) -> list[object]:
+        """Return what two controllers must share to take turns in one world."""
+        task = controller.recipe.play_task
+        shapes = [controller.interface.command_shapes, controller.interface.memory_shapes]
+        return [controller.robot.pack(), task.objects, task.terrain, *shapes]
+
+    def _count_fall(self) -> None:
+        self.falls += 1
+        self.all_falls += 1
+
+
+class GuidedDriver(Driver):
+    """Follows the commands that it is given, and goes on until the robot has been down for a while."""
+
+    def __init__(self, controller: Controller, seed: int | None = None) -> None:
+        super().__init__(controller)
+        self.rollout = Rollout(controller, 1, seed or 0)
+        self._steps_down = 0
+
+    @property
+    def sim(self) -> Sim:
+        return self.rollout.sim
+
     def start(self, pose: np.ndarray | None = None, velocity: np.ndarray | None = None) -> None:
         """Begin as the task does, or at a pose [7 + J]."""
         self.rollout.start(None if pose is None else on_the_floor(self.controller.robot, pose[None]), velocity)
+        self.latents.clear()
         self._steps_down = 0
 
     def step(self, height: float, **commands: np.ndarray) -> bool:
@@ -50,25 +94,17 @@ class Driver:
         self.rollout.step(**commands)
         if self.rollout.latent is not None:
             self.latents.appendleft(self.rollout.latent[0].numpy())
-        over_ground = self.controller.interface.scene.over_ground(self.rollout.sim.qpos[0, :3]).item()
-        down = abs(over_ground - height) > _FALLEN * self.controller.robot.cfg.standing_height
+        diverged = bool(self.rollout.diverged[0])
+        over_ground = self.controller.interface.scene.over_ground(self.sim.qpos[0, :3]).item()
+        limit = _FALLEN * self.controller.robot.cfg.standing_height
+        if self._steps_down:  # It must get well up again, or a bounce would count as a second fall.
+            limit /= 2
+        down = diverged or abs(over_ground - height) > limit
         self._steps_down = self._steps_down + 1 if down else 0
-        lost = self._steps_down >= _STEPS_DOWN or bool(self.rollout.diverged[0])
-        self.falls += lost
-        return not lost
-
-    def push(self) -> None:
-        """Shove the root in a random horizontal direction."""
-        angle = self._rng.uniform(0, 2 * np.pi)
-        self.rollout.sim.push(_PUSH * torch.tensor([[np.cos(angle), np.sin(angle), 0, 0, 0, 0]], dtype=torch.float32))
+        if self._steps_down == 1:
+            self._count_fall()
+        return not diverged and self._steps_down < _STEPS_DOWN
 
     def swap(self, controller: Controller) -> None:
-        """Hand the robot to another controller in mid-stride."""
-        old, new = (
-            (c.robot.pack(), c.interface.command_shapes, c.interface.memory_shapes)
-            for c in (self.controller, controller)
-        )
-        require(old == new, "That checkpoint is of another robot or task. Start `play` again to see it.")
-        for name, value in self.sampling.items():
-            setattr(controller.actor, name, value)
+        super().swap(controller)
         self.rollout.controller = controller

@@ -21,14 +21,15 @@ class GymPlayback(Playback):
 
     curve_names = ("reward",)
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint, seed: int = 0) -> None:
         super().__init__()
         choose_offscreen_gl()
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # Or pygame looks for a display, and prints errors.
-        self._policy = _drawable(checkpoint, "rgb_array")
+        self._policy = _drawable(checkpoint, "rgb_array", seed)
         self.dt = 1 / (self._policy.env.envs.metadata.get("render_fps") or 30)
-        self.episode, self._return = 0, 0.0
-        self._begin()
+        self.episode = 0
+        self._seed = seed
+        self._begin(last="")
         self.image()  # Fails now, before a viewer opens.
 
     def image(self) -> np.ndarray:
@@ -41,15 +42,16 @@ class GymPlayback(Playback):
     def step(self) -> None:
         reward = next(self._rewards, None)
         if reward is None:
-            self._begin()
+            self._begin(last=f"   last return {self._return:.1f}")
             return
-        self.frame, self._return = self.frame + 1, self._return + float(reward)
+        self.frame += 1
+        self._return += float(reward)
         self.curves.append((float(reward),))
 
     def restart(self) -> None:
-        self._policy.env = GymEnv(self._policy.env.envs, seed=self.episode)
+        self._policy.env = GymEnv(self._policy.env.envs, seed=self._seed + self.episode)
         self._policy.actor.reset()
-        self._begin()
+        self._begin(last="")
 
     def tour(self) -> Iterator[None]:
         episode = self.episode
@@ -58,33 +60,37 @@ class GymPlayback(Playback):
             self.step()
 
     def caption(self) -> str:
-        return f"episode {self.episode}   return {self._return:.1f}"
+        return f"episode {self.episode}   return {self._return:.1f}{self._last}"
 
     def load(self, checkpoint: Checkpoint) -> None:
         env = self._policy.env
         self._policy.actor = load_actor(checkpoint, env.get_observations(), env.num_actions).requires_grad_(False)
 
-    def _begin(self) -> None:
+    def _begin(self, last: str) -> None:
         self._rewards = self._policy.first_episodes()
-        self.episode, self.frame, self._return = self.episode + 1, 0, 0.0
+        self.episode += 1
+        self.frame = 0
+        self._return = 0.0
+        self._last = last
         self.curves.clear()
 
 
-def show_gym_window(checkpoint: Checkpoint) -> None:
+def show_gym_window(checkpoint: Checkpoint, seed: int) -> None:
     """Play in Gymnasium's own window, which keeps its own time, until Ctrl+C."""
     require_window()
-    policy = _drawable(checkpoint, "human")
+    policy = _drawable(checkpoint, "human", seed)
     print("Playing in Gymnasium's window. Ctrl+C stops.", flush=True)
     with closing(policy.env.envs):
         while True:
             print(f"Return {policy.scores()['mean_return']:.1f}", flush=True)
 
 
-def _drawable(checkpoint: Checkpoint, mode: str) -> GymPolicy:
+def _drawable(checkpoint: Checkpoint, mode: str, seed: int) -> GymPolicy:
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # Or pygame turns SIGTERM into an event that nobody reads.
     with closing(GymPolicy(checkpoint, 1).env.envs) as envs:
         modes = envs.metadata.get("render_modes", ())
     require(mode in modes, f"This run's environment cannot be watched: it has no render mode {mode!r}.")
-    return GymPolicy(checkpoint, 1, render_mode=mode)
+    return GymPolicy(checkpoint, 1, seed, render_mode=mode)
 
 
 @contextmanager

@@ -14,7 +14,14 @@ from rl_ext.viewer.player import Player
 from rl_ext.viewer.stage import Stage
 
 # GLFW's codes. The window keeps the letters and digits for MuJoCo's own switches.
-SPACE, PERIOD, ENTER, BACKSPACE, RIGHT, LEFT, DOWN, UP = 32, 46, 257, 259, 262, 263, 264, 265
+SPACE = 32
+PERIOD = 46
+ENTER = 257
+BACKSPACE = 259
+RIGHT = 262
+LEFT = 263
+DOWN = 264
+UP = 265
 
 
 def show_window(player: Player) -> None:
@@ -24,7 +31,8 @@ def show_window(player: Player) -> None:
     from mujoco.viewer import launch_passive
 
     assert isinstance(player.playback, RobotPlayback)
-    stage, (keys, legend) = Stage(player.playback), key_bindings(player)
+    stage = Stage(player.playback, player.title)
+    keys, legend = key_bindings(player)
     threads = set(threading.enumerate())
     try:
         window = launch_passive(
@@ -41,10 +49,12 @@ def show_window(player: Player) -> None:
         with window:
             stage.aim(window.cam)
             window.opt.sitegroup[:] = 0
-            for _ in player.ticks():
+            for changed in player.ticks():
                 if not window.is_running():
                     break
-                _draw(window, stage, f"{player.playback.caption()}\n{player.status()}")
+                if changed:
+                    _draw(window, stage, [player.playback.caption(), player.status(), player.notice])
+                window.sync()  # Also while paused, since it serves the mouse.
     finally:
         for thread in set(threading.enumerate()) - threads:  # Exiting while it still draws would crash.
             thread.join(timeout=10)
@@ -73,13 +83,12 @@ def key_bindings(player: Player) -> tuple[dict[int, Callable[[], object]], str]:
     return keys, f"{legend}."
 
 
-def _draw(window: "mujoco.viewer.Handle", stage: Stage, text: str) -> None:
+def _draw(window: "mujoco.viewer.Handle", stage: Stage, lines: list[str]) -> None:
     with window.lock():
         stage.pose(window.cam)
         window.user_scn.ngeom = 0
         stage.add_ghost(window.user_scn)
-    window.set_texts((None, None, text.strip(), ""))
-    window.sync()
+    window.set_texts((None, None, "\n".join(filter(None, lines)), ""))
 
 
 def _skip(playback: ClipPlayback, seconds: float) -> None:

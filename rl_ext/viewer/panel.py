@@ -1,8 +1,4 @@
-"""The web viewer's controls. Names go only into text fields and drop-downs, which render no markup."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""The web viewer's controls."""
 
 import numpy as np
 import viser
@@ -12,6 +8,7 @@ from rl_ext.viewer.checkpoints import CheckpointChoice
 from rl_ext.viewer.driver import Driver
 from rl_ext.viewer.playback import PLOTTED_STEPS, ClipPlayback, CommandPlayback, RobotPlayback, one_line
 from rl_ext.viewer.player import Player
+from rl_ext.viewer.widgets import Number, Widgets
 
 _SPEEDS = {"0.1x": 0.1, "0.25x": 0.25, "0.5x": 0.5, "1x": 1.0, "2x": 2.0, "4x": 4.0}
 _COMMANDS = ("vx (m/s)", "vy (m/s)", "Yaw rate (rad/s)")
@@ -23,83 +20,107 @@ class Panel:
     """Each control asks the player for a change. `update` then shows the player's state in every browser."""
 
     def __init__(self, gui: viser.GuiApi, player: Player) -> None:
-        self._gui, self._player = gui, player
-        self._shown: list[tuple[Any, str, Callable[[], object]]] = []
+        self._gui = gui
+        self._player = player
+        self._widgets = widgets = Widgets(gui, player)
         playback = player.playback
         driver = playback.driver if isinstance(playback, RobotPlayback) else None
+        widgets.add_heading()
+        widgets.add_line("status", player.status)
+        widgets.add_line("caption", playback.caption)
         self._add_transport(driver)
         if isinstance(playback, ClipPlayback):
             self._add_clips(playback)
         elif isinstance(playback, CommandPlayback):
             self._add_commands(playback)
-        else:
-            self._add_text("Episode", lambda: playback.caption().removeprefix("episode "))
         if player.checkpoints:
             self._add_checkpoints(player.checkpoints)
         if driver and driver.controller.is_latent:
             self._add_latents(driver)
-        problem = self._add_text("Problem", lambda: player.problem, multiline=True)
-        self._show(problem, "visible", lambda: bool(player.problem))
+        widgets.add_line("notice", lambda: player.notice)
         self._plot = self._add_plot() if playback.curve_names else None
 
     def update(self) -> None:
-        for handle, name, read in self._shown:
-            if getattr(handle, name) != (value := read()):
-                setattr(handle, name, value)
+        self._widgets.update()
         if self._plot:
             self._plot.data = self._curves()
 
     def _add_transport(self, driver: Driver | None) -> None:
         player = self._player
+        widgets = self._widgets
         actions = {"Step": player.step_once, "Restart": player.playback.restart}
         if driver:
             actions["Push"] = driver.push
         pause = self._gui.add_button("Pause")
-        self._on(pause.on_click, lambda _: player.toggle_pause())
-        self._show(pause, "label", lambda: "Play" if player.paused else "Pause")
-        self._on(self._gui.add_button_group("", list(actions)).on_click, lambda name: actions[name]())
+        widgets.on(pause.on_click, lambda _: player.toggle_pause())
+        widgets.show(pause, "label", lambda: "Play" if player.paused else "Pause")
+        widgets.on(self._gui.add_button_group("", list(actions)).on_click, lambda name: actions[name]())
         speed = self._gui.add_dropdown("Speed", list(_SPEEDS), initial_value="1x")
-        self._on(speed.on_update, lambda name: setattr(player, "speed", _SPEEDS[name]))
+        widgets.on(speed.on_update, lambda name: setattr(player, "speed", _SPEEDS[name]))
 
     def _add_clips(self, playback: ClipPlayback) -> None:
+        def names() -> list[str]:
+            return [f"{number}. {one_line(clip.name)}" for number, clip in enumerate(playback.clips, 1)]
+
+        def choose(name: str) -> None:
+            if name in names():  # A new run may just have replaced the clips.
+                playback.choose_clip(names().index(name))
+
         def scrub(frame: float) -> None:
             self._player.paused = True  # Or the slider would run away under the mouse.
-            playback.seek(int(frame))
+            playback.seek(round(frame))
 
-        names = [f"{number}. {one_line(clip.name)}" for number, clip in enumerate(playback.clips, 1)]
-        clip = self._gui.add_dropdown("Clip", names)
-        self._on(clip.on_update, lambda name: playback.choose_clip(names.index(name)))
-        self._show(clip, "value", lambda: names[playback.clip_index])
-        frame = self._gui.add_slider("Frame", 0, playback.last_frame, 1, 0, marks=())
-        self._on(frame.on_update, scrub)
-        self._show(frame, "max", lambda: playback.last_frame)
-        self._show(frame, "value", lambda: playback.frame)
+        menu = self._gui.add_dropdown("Clip", names())
+        self._widgets.on(menu.on_update, choose)
+        self._widgets.show(menu, "options", lambda: tuple(names()))
+        self._widgets.show(menu, "value", lambda: names()[playback.clip_index])
+        frame = Number(
+            label="Frame",
+            read=lambda: playback.frame,
+            write=scrub,
+            limits=lambda: (0, playback.last_frame),
+            step=1,
+            is_moving=lambda: not self._player.paused,
+            marks=lambda: sorted(playback.failures),
+        )
+        self._widgets.add_number(frame)
 
     def _add_commands(self, playback: CommandPlayback) -> None:
-        def steer(axis: int, value: float) -> None:
-            playback.command[axis] = np.clip(value, playback.low[axis], playback.high[axis])
+        def add(axis: int, label: str) -> None:
+            number = Number(
+                label=label,
+                read=lambda: playback.command[axis],
+                write=lambda value: playback.command.put(axis, value),
+                limits=lambda: (playback.low[axis], playback.high[axis]),
+                step=0.05,
+            )
+            self._widgets.add_number(number)
 
         for axis, label in enumerate(_COMMANDS):
-            low, high, value = (float(values[axis]) for values in (playback.low, playback.high, playback.command))
-            slider = self._gui.add_slider(label, low, high, 0.05, value, disabled=low == high)
-            self._on(slider.on_update, partial(steer, axis))
+            add(axis, label)
 
     def _add_checkpoints(self, checkpoints: CheckpointChoice) -> None:
         menu = self._gui.add_dropdown("Checkpoint", checkpoints.names(), initial_value=checkpoints.name)
-        self._on(menu.on_update, self._player.choose_checkpoint)
-        self._show(menu, "options", lambda: tuple(checkpoints.names()))
-        self._show(menu, "value", lambda: checkpoints.name)
-        self._add_text("Policy", self._player.status)
+        self._widgets.on(menu.on_update, self._player.choose_checkpoint)
+        self._widgets.show(menu, "options", lambda: tuple(checkpoints.names()))
+        self._widgets.show(menu, "value", lambda: checkpoints.name)
 
     def _add_latents(self, driver: Driver) -> None:
-        def change(name: str, low: float, high: float, value: float) -> None:
-            setattr(driver.controller.actor, name, min(max(value, low), high))
+        def add(name: str, trained: float) -> None:
+            label, low, high = _SAMPLING[name]
+            number = Number(
+                label=label,
+                read=lambda: driver.sampling[name],
+                write=lambda value: setattr(driver.controller.actor, name, value),
+                limits=lambda: (low, max(high, trained)),
+                step=0.01,
+            )
+            self._widgets.add_number(number)
 
         for name, value in driver.sampling.items():
-            label, low, high = _SAMPLING[name]
-            slider = self._gui.add_slider(label, low, max(high, value), 0.01, float(value))
-            self._on(slider.on_update, partial(change, name, low, slider.max))
-        self._add_text("Latent", lambda: _describe(list(driver.latents)), multiline=True)
+            add(name, value)
+        latents = self._gui.add_text("Latent", "", multiline=True, disabled=True)
+        self._widgets.show(latents, "value", lambda: _describe(list(driver.latents)))
 
     def _add_plot(self) -> viser.GuiUplotHandle:
         names = self._player.playback.curve_names
@@ -118,21 +139,6 @@ class Panel:
         playback = self._player.playback
         values = np.array(playback.curves, float).reshape(-1, len(playback.curve_names))
         return np.arange(1 - len(values), 1) * playback.dt, *values.T.copy()
-
-    def _add_text(self, label: str, read: Callable[[], str], multiline: bool = False) -> viser.GuiTextHandle:
-        field = self._gui.add_text(label, read(), multiline=multiline, disabled=True)
-        self._show(field, "value", read)
-        return field
-
-    def _show(self, handle: object, name: str, read: Callable[[], object]) -> None:
-        self._shown.append((handle, name, read))
-
-    def _on(self, register: Callable[[Any], object], action: Callable[[Any], object]) -> None:
-        async def listener(event: viser.GuiEvent) -> None:  # Coroutines keep their order; threads would not.
-            if event.client:  # Otherwise it is `update` that set the value.
-                self._player.ask(partial(action, event.target.value))
-
-        register(listener)
 
 
 def _describe(latents: list[np.ndarray]) -> str:

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
+import mujoco
 import numpy as np
 
 from rl_ext.console import plain
@@ -13,11 +15,12 @@ from rl_ext.motion.retarget.sketch import load_sketch
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.trials import pose_errors
 from rl_ext.runs.checkpoint import Checkpoint
+from rl_ext.sim.chains import Chains
 from rl_ext.sim.kinematics import heading_motion
 from rl_ext.sim.robot import CONTROL_DT, Robot
 from rl_ext.sim.world import World
 from rl_ext.terms import VelocityCommand
-from rl_ext.viewer.driver import Driver
+from rl_ext.viewer.driver import Driver, GuidedDriver
 
 PLOTTED_STEPS = 250
 _STRIDE_STEPS = 40  # Velocity is averaged over these, or the plot would show only the sway of a stride.
@@ -68,19 +71,41 @@ class RobotPlayback(Playback):
     driver: Driver | None = None
     human: np.ndarray | None = None
     """The ends of the bones [B, 2, 3] of the human that the clip was retargeted from."""
+    fall_name = "falls"
+    """What the driver's count is called on screen."""
+    reshape: Callable[[mujoco.MjSpec], None] | None = None
+    """Gives the robot other shapes, for display alone."""
 
     def __init__(self, robot: Robot) -> None:
         super().__init__()
         self.robot = robot
         self.world = self.driver.controller.world if self.driver else World(robot)
 
+    def display_spec(self) -> mujoco.MjSpec:
+        """Return a fresh spec of all that is drawn."""
+        spec = self.world.spec()
+        if self.reshape:
+            self.reshape(spec)
+        return spec
+
     def world_qpos(self, pose: np.ndarray) -> np.ndarray:
-        """Return the world's qpos with the robot at `pose`, and the objects at rest."""
-        return np.concatenate([self.robot.qpos_of(pose), self.world.resting.ravel()])
+        """Return the world's qpos with the robot at `pose`, its chains closed, and the objects at rest."""
+        qpos = self.robot.qpos_of(pose.astype(float))
+        if self.robot.model.neq and self._passive_dofs.size:
+            qpos = self._chains.closed(qpos, self._passive_dofs)
+        return np.concatenate([qpos, self.world.resting.ravel()])
 
     def load(self, checkpoint: Checkpoint) -> None:
         assert self.driver
         self.driver.swap(Controller.load(checkpoint))
+
+    @cached_property
+    def _passive_dofs(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(6, self.robot.nv), self.robot.joint_dofs)
+
+    @cached_property
+    def _chains(self) -> Chains:
+        return Chains(self.robot.model)
 
 
 class ClipPlayback(RobotPlayback):
@@ -88,14 +113,20 @@ class ClipPlayback(RobotPlayback):
 
     def __init__(self, robot: Robot, clips: Sequence[Clip]) -> None:
         super().__init__(robot)
-        self.clips = list(clips)
-        self.choose_clip(0)
+        self.failures: dict[int, str] = {}
+        """What went wrong on this clip, by frame."""
+        self.replace_clips(clips)
 
     @property
     def last_frame(self) -> int:
         return len(self._poses) - 1
 
+    def replace_clips(self, clips: Sequence[Clip]) -> None:
+        self.clips = list(clips)
+        self.choose_clip(0)
+
     def choose_clip(self, index: int) -> None:
+        self.failures = {}
         self._poses, self.dt = self._prepare(self.clips[index])
         self.clip_index = index
         self.restart()
@@ -124,7 +155,12 @@ class ClipPlayback(RobotPlayback):
                 yield
 
     def caption(self) -> str:
-        return f"{one_line(self.clips[self.clip_index].name)}   {self.frame * self.dt:.2f} s"
+        name = one_line(self.clips[self.clip_index].name)
+        time = f"{self.frame * self.dt:.2f} of {self.last_frame * self.dt:.2f} s"
+        parts = [name, time, f"frame {self.frame} at {1 / self.dt:.4g} Hz"]
+        if past := [frame for frame in self.failures if frame <= self.frame]:
+            parts.append(f"{self.failures[max(past)]} at {max(past) * self.dt:.2f} s")
+        return "   ".join(parts)
 
     def _prepare(self, clip: Clip) -> tuple[np.ndarray, float]:
         self._sketch = load_sketch(clip)
@@ -141,12 +177,23 @@ class ClipPlayback(RobotPlayback):
 class TrackerPlayback(ClipPlayback):
     """A policy that follows clips at the control rate. After a seek or a fall, the robot is put on the clip."""
 
-    driver: Driver
-    curve_names = ("relative (mm)", "world (mm)")
+    driver: GuidedDriver
+    curve_names = ("relative error (mm)", "world error (mm)")
 
-    def __init__(self, controller: Controller, clips: Sequence[Clip]) -> None:
-        self.driver = Driver(controller)
+    def __init__(
+        self, controller: Controller, clips: Sequence[Clip], name: str = "reference", seed: int | None = None
+    ) -> None:
+        self.driver = GuidedDriver(controller, seed)
+        self._name = name
         super().__init__(controller.robot, clips)
+
+    def choose_clip(self, index: int) -> None:
+        self.driver.falls = 0
+        super().choose_clip(index)
+
+    def load(self, checkpoint: Checkpoint) -> None:
+        super().load(checkpoint)
+        self.failures = {}
 
     def _prepare(self, clip: Clip) -> tuple[np.ndarray, float]:
         self._reference = Reference.of(clip)
@@ -154,24 +201,29 @@ class TrackerPlayback(ClipPlayback):
 
     def _place(self) -> None:
         self.driver.start(self._poses[self.frame], self._reference.qvel[self.frame])
-        self.qpos, self.ghost = self.driver.qpos, self._poses[self.frame]
+        self.qpos = self.driver.qpos
+        self.ghost = self._poses[self.frame]
 
     def _advance(self) -> None:
         pose = self._poses[self.frame]
-        if not self.driver.step(pose[2], reference=self._reference.window(self.frame - 1)):
+        falls = self.driver.falls
+        if not self.driver.step(pose[2], **{self._name: self._reference.window(self.frame - 1)}):
             self._place()
-        self.qpos, self.ghost = self.driver.qpos, pose
+        if self.driver.falls > falls:
+            self.failures[self.frame] = "fell"
+        self.qpos = self.driver.qpos
+        self.ghost = pose
         self.curves.append(tracking_errors(self.robot, self.robot.pose_of(self.qpos), pose))
 
 
 class CommandPlayback(RobotPlayback):
     """A policy that follows `command`: vx, vy (m/s, heading frame) and yaw rate (rad/s)."""
 
-    driver: Driver
-    curve_names = ("speed (m/s)", "yaw rate (rad/s)")
+    driver: GuidedDriver
+    curve_names = ("speed error (m/s)", "yaw rate error (rad/s)")
 
-    def __init__(self, controller: Controller, name: str = "command") -> None:
-        self.driver = Driver(controller)
+    def __init__(self, controller: Controller, name: str = "command", seed: int | None = None) -> None:
+        self.driver = GuidedDriver(controller, seed)
         super().__init__(controller.robot)
         trained = controller.recipe.play_task.commands[name]
         assert isinstance(trained, VelocityCommand)
@@ -184,7 +236,8 @@ class CommandPlayback(RobotPlayback):
 
     def restart(self) -> None:
         self.driver.start(None if self.world.terrain else self.robot.standing)
-        self.frame, self.qpos = 0, self.driver.qpos
+        self.frame = 0
+        self.qpos = self.driver.qpos
         self.curves.clear()
         self._errors.clear()
 
@@ -192,8 +245,9 @@ class CommandPlayback(RobotPlayback):
         if not self.driver.step(self.robot.cfg.standing_height, **{self._name: self.command}):
             self.restart()
             return
-        self.frame, self.qpos = self.frame + 1, self.driver.qpos
-        qvel = self.driver.rollout.sim.qvel.double().numpy()
+        self.frame += 1
+        self.qpos = self.driver.qpos
+        qvel = self.driver.sim.qvel.double().numpy()
         self._errors.append(heading_motion(self.qpos[None], qvel)[0] - self.command)
         error = np.mean(self._errors, axis=0)
         self.curves.append((np.hypot(*error[:2]), abs(error[2])))
@@ -210,38 +264,6 @@ class CommandPlayback(RobotPlayback):
 
     def _within_range(self, *shares: float) -> np.ndarray:
         return (np.abs(shares) * np.where(np.less(shares, 0), self.low, self.high)).clip(self.low, self.high)
-
-
-class EpisodePlayback(RobotPlayback):
-    """A policy whose task makes all its commands, in one episode after another."""
-
-    driver: Driver
-
-    def __init__(self, controller: Controller) -> None:
-        self.driver = Driver(controller)
-        super().__init__(controller.robot)
-        self._episode_steps = max(1, round(controller.recipe.env.episode_seconds / self.dt))
-        self.restart()
-
-    def restart(self) -> None:
-        self.driver.start()
-        self.frame = 0
-        self.qpos = self.driver.qpos
-
-    def step(self) -> None:
-        if self.frame >= self._episode_steps or not self.driver.step(self.robot.cfg.standing_height):
-            self.restart()
-            return
-        self.frame += 1
-        self.qpos = self.driver.qpos
-
-    def tour(self) -> Iterator[None]:
-        for _ in range(self._episode_steps):
-            yield
-            self.step()
-
-    def caption(self) -> str:
-        return f"{one_line(self.driver.controller.recipe.name)}   {self.frame * self.dt:.2f} s"
 
 
 def tracking_errors(robot: Robot, qpos: np.ndarray, wanted: np.ndarray) -> tuple[float, float]:

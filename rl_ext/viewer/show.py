@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import torch
+
 from rl_ext.envs.term import Command
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
@@ -12,17 +14,20 @@ from rl_ext.policy.controller import Controller
 from rl_ext.policy.evaluate import command_in
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
+from rl_ext.runs.run_folder import folder_of
 from rl_ext.terms import MotionReference, ReferenceFromStanding, VelocityCommand
 from rl_ext.threads import torch_threads
 from rl_ext.viewer.checkpoints import CheckpointChoice
+from rl_ext.viewer.episodes import EpisodePlayback
 from rl_ext.viewer.gym_playback import GymPlayback, show_gym_window
-from rl_ext.viewer.playback import CommandPlayback, EpisodePlayback, Playback, TrackerPlayback
+from rl_ext.viewer.meshes import g1_meshes
+from rl_ext.viewer.playback import CommandPlayback, Playback, RobotPlayback, TrackerPlayback
 from rl_ext.viewer.player import Player
 
-_CONTROLS: dict[type[Command], Callable[[Controller, str, Sequence[Clip]], Playback]] = {
-    MotionReference: lambda controller, name, clips: TrackerPlayback(controller, clips),
-    ReferenceFromStanding: lambda controller, name, clips: TrackerPlayback(controller, clips),
-    VelocityCommand: lambda controller, name, clips: CommandPlayback(controller, name),
+_CONTROLS: dict[type[Command], Callable[[Controller, str, Sequence[Clip], int | None], Playback]] = {
+    MotionReference: lambda controller, name, clips, seed: TrackerPlayback(controller, clips, name, seed),
+    ReferenceFromStanding: lambda controller, name, clips, seed: TrackerPlayback(controller, clips, name, seed),
+    VelocityCommand: lambda controller, name, clips, seed: CommandPlayback(controller, name, seed),
 }
 _LONGEST_VIDEO = 3600  # s
 
@@ -39,6 +44,10 @@ class Screen:
     """Write this new .mp4 file instead. It needs no display."""
     seconds: float | None = None
     """Length of the video. By default every clip, the script of commands or one episode, up to 30 s."""
+    start: float = 0.0
+    """Seconds that pass unfilmed before the video begins."""
+    meshes: bool = False
+    """Draw the G1 with Unitree's meshes, which MuJoCo Menagerie downloads once (10 MB)."""
 
     def check(self) -> None:
         if self.port is not None:
@@ -47,6 +56,9 @@ class Screen:
         if self.seconds is not None:
             require(self.video, "--seconds is the length of a video. Add --video FILE.mp4, or drop it.")
             require(0 < self.seconds <= _LONGEST_VIDEO, f"--seconds must be above 0 and at most {_LONGEST_VIDEO}.")
+        if self.start:
+            require(self.video, "--start is where a video begins. Add --video FILE.mp4, or drop it.")
+            require(0 < self.start <= _LONGEST_VIDEO, f"--start must be from 0 to {_LONGEST_VIDEO} s.")
         if self.video:
             require(not self.viewer, "--video opens no viewer. Drop --viewer or --video.")
             require(self.video.suffix.lower() == ".mp4", "--video takes a file that ends in .mp4.")
@@ -54,33 +66,48 @@ class Screen:
             require(self.video.parent.is_dir(), f"There is no folder {self.video.parent}. Make it, or change --video.")
 
 
-def play(checkpoint: Checkpoint, clips: Sequence[Clip], screen: Screen, follow: bool) -> None:
-    """Show a policy. With `follow`, keep up with the checkpoints that training adds."""
-    with torch_threads(1):
+def play(
+    checkpoint: Checkpoint,
+    clips: Sequence[Clip],
+    screen: Screen,
+    follow: bool,
+    own_clips: bool = False,
+    seed: int | None = None,
+) -> None:
+    """Show a policy. With `follow`, keep up with the checkpoints that training adds. `own_clips` are the run's."""
+    require(seed is None or (isinstance(seed, int) and 0 <= seed < 2**31), "--seed must be from 0 to 2147483647.")
+    with torch_threads(1), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed or 0)
         playback: Playback
         if isinstance(checkpoint.recipe, GymRecipe):
+            require(not screen.meshes, "A gym environment draws itself. Drop --meshes.")
             if screen.viewer == "native":
-                return show_gym_window(checkpoint)
-            playback = GymPlayback(checkpoint)
+                return show_gym_window(checkpoint, seed or 0)
+            playback = GymPlayback(checkpoint, seed or 0)
         else:
-            playback = robot_playback(Controller.load(checkpoint), clips)
-        show(Player(playback, CheckpointChoice(checkpoint, follow)), screen)
+            playback = robot_playback(Controller.load(checkpoint), clips, seed)
+        folder = folder_of(checkpoint)
+        name = folder.path.name if folder else checkpoint.path.stem
+        show(Player(playback, CheckpointChoice(checkpoint, follow, own_clips), name), screen)
 
 
-def robot_playback(controller: Controller, clips: Sequence[Clip] = ()) -> Playback:
+def robot_playback(controller: Controller, clips: Sequence[Clip] = (), seed: int | None = None) -> Playback:
     """Return controls for a command that has some, or else the task's own episodes."""
     if found := command_in(_CONTROLS, controller):
         name, playback = found
-        return playback(controller, name, clips)
-    return EpisodePlayback(controller)
+        return playback(controller, name, clips, seed)
+    return EpisodePlayback(controller, clips)
 
 
 def show(player: Player, screen: Screen) -> None:
+    if screen.meshes:
+        assert isinstance(player.playback, RobotPlayback)
+        player.playback.reshape = g1_meshes(player.playback.robot)
     # Each is imported when chosen, so that one screen works where another's libraries cannot load.
     if screen.video:
         from rl_ext.viewer.video import record
 
-        record(player.playback, screen.video, screen.seconds)
+        record(player.playback, screen.video, screen.seconds, screen.start, player.title)
     elif screen.viewer == "native":
         from rl_ext.viewer.native import show_window
 

@@ -1,70 +1,36 @@
-"""How a robot looks: its visible shapes, its ghost, the floor, the light and the camera."""
+"""A playback as MuJoCo draws it, with our own floor, sky and light."""
 
 import mujoco
 import numpy as np
+from PIL import Image
 
-from rl_ext.sim.world import World
+from rl_ext.sim.terrain import Ground
+from rl_ext.viewer import looks
+from rl_ext.viewer.follower import Follower
 from rl_ext.viewer.playback import RobotPlayback
 
-SKY, FLOOR, LINES = (0.12, 0.15, 0.2), (0.24, 0.29, 0.37), (0.38, 0.45, 0.55)
-GHOST = (0.3, 0.9, 0.65, 0.22)
-HUMAN = (1.0, 0.55, 0.15, 1.0)
-BONE_RADIUS = 0.018  # Of the robot's standing height.
-AZIMUTH, ELEVATION, FIELD_OF_VIEW = 140.0, -12.0, 35.0  # Degrees, in MuJoCo's convention.
-_FOLLOW_SECONDS = 0.25  # The camera lags by this much, so that it does not shake with each step.
-
-
-def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
-    """Return the robot's geoms in MuJoCo's shown groups, 0 to 2, or all of them if those are empty."""
-    own = (model.geom_bodyid > 0) & (model.geom_rgba[:, 3] > 0)
-    shown = own & (model.geom_group <= 2)
-    return np.flatnonzero(shown if shown.any() else own)
-
-
-def human_beside(playback: RobotPlayback) -> np.ndarray:
-    """Return the human's bones [B, 2, 3], moved to the left of the robot as the camera first sees it."""
-    if playback.human is None:
-        return np.empty((0, 2, 3))
-    left = np.radians(AZIMUTH + 90)
-    return playback.human + 0.9 * playback.robot.cfg.standing_height * np.array([np.cos(left), np.sin(left), 0])
-
-
-class Follower:
-    """Where a camera that follows the robot looks, and from how far."""
-
-    def __init__(self, playback: RobotPlayback) -> None:
-        robot, self._playback = playback.robot, playback
-        data = mujoco.MjData(robot.model)
-        data.qpos[:] = robot.qpos_of(robot.standing)
-        mujoco.mj_kinematics(robot.model, data)
-        geoms = visible_geoms(robot.model)
-        reach = np.linalg.norm(data.geom_xpos[geoms] - robot.standing[:3], axis=1) + robot.model.geom_rbound[geoms]
-        self.distance = 3.4 * reach.max()
-        self.target = np.array([*playback.qpos[:2], 0.88 * robot.cfg.standing_height])
-        self._frame = playback.frame
-
-    def update(self) -> np.ndarray:
-        """Move the target after the robot, or straight to it after a jump in time. Return it."""
-        playback = self._playback
-        seconds, self._frame = (playback.frame - self._frame) * playback.dt, playback.frame
-        gap = playback.qpos[:2] - self.target[:2]
-        jumped = seconds < 0 or np.linalg.norm(gap) > self.distance / 2
-        self.target[:2] += gap * (1 if jumped else -np.expm1(-seconds / _FOLLOW_SECONDS))
-        return self.target
+_SUN = (-0.4, -0.25, -1.0)  # The direction of its rays.
+_TEXTURE_SIDE = 2048
 
 
 class Stage:
-    """A playback as MuJoCo draws it, in a window or a video."""
+    """The model and the data behind a window or a video."""
 
-    def __init__(self, playback: RobotPlayback) -> None:
-        self.playback, self.follower = playback, Follower(playback)
-        self.model = _dressed(playback.world, self.follower.distance)
-        self.data, self._ghost_data = mujoco.MjData(self.model), mujoco.MjData(self.model)
+    def __init__(self, playback: RobotPlayback, title: str = "rl-ext") -> None:
+        self.playback = playback
+        self.follower = Follower(playback)
+        spec = playback.display_spec()
+        spec.modelname = title  # The window takes its own from it.
+        self.model = _dressed(spec, playback.world.ground, self.follower.distance)
+        self.data = mujoco.MjData(self.model)
+        self._ghost_data = mujoco.MjData(self.model)
         self.options = mujoco.MjvOption()
         self.options.sitegroup[:] = 0
 
     def aim(self, camera: mujoco.MjvCamera) -> None:
-        camera.azimuth, camera.elevation, camera.distance = AZIMUTH, ELEVATION, self.follower.distance
+        camera.azimuth = looks.AZIMUTH
+        camera.elevation = self.follower.elevation
+        camera.distance = self.follower.distance
 
     def pose(self, camera: mujoco.MjvCamera) -> None:
         """Bring `data`, the light and `camera` up to date."""
@@ -78,18 +44,28 @@ class Stage:
         if self.playback.ghost is None:
             return
         self._place(self._ghost_data, self.playback.world_qpos(self.playback.ghost))
-        first, moving = scene.ngeom, mujoco.mjtCatBit.mjCAT_DYNAMIC
+        first = scene.ngeom
+        moving = mujoco.mjtCatBit.mjCAT_DYNAMIC
         mujoco.mjv_addGeoms(self.model, self._ghost_data, self.options, mujoco.MjvPerturb(), moving, scene)
         for geom in scene.geoms[first : scene.ngeom]:
-            geom.rgba[:], geom.matid, geom.emission = GHOST, -1, 0.2
-            geom.rgba[3] *= self.model.geom_bodyid[geom.objid] < self.playback.robot.model.nbody  # Objects have none.
+            is_geom = geom.objtype == int(mujoco.mjtObj.mjOBJ_GEOM)
+            is_robot = is_geom and self.model.body_rootid[self.model.geom_bodyid[geom.objid]] == 1
+            geom.rgba[:] = looks.GHOST if is_robot else 0
+            geom.matid = -1
+            geom.emission = 0.2
             geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # It then casts no shadow.
+
+    def spare_the_ground(self, scene: mujoco.MjvScene) -> None:
+        """Keep the ground from casting shadows. Drawn in software, it would speckle itself with them."""
+        for geom in scene.geoms[: scene.ngeom]:
+            if geom.objtype == int(mujoco.mjtObj.mjOBJ_GEOM) and looks.is_ground(self.model.geom(geom.objid).name):
+                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
 
     def _add_human(self, scene: mujoco.MjvScene) -> None:
         capsule = mujoco.mjtGeom.mjGEOM_CAPSULE
-        radius = BONE_RADIUS * self.playback.robot.cfg.standing_height
-        for (start, end), geom in zip(human_beside(self.playback), scene.geoms[scene.ngeom :], strict=False):
-            mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), np.array(HUMAN, np.float32))
+        radius = looks.BONE_RADIUS * self.playback.robot.cfg.standing_height
+        for (start, end), geom in zip(looks.human_beside(self.playback), scene.geoms[scene.ngeom :], strict=False):
+            mujoco.mjv_initGeom(geom, capsule, np.zeros(3), start, np.eye(3).ravel(), np.array(looks.HUMAN, np.float32))
             mujoco.mjv_connector(geom, capsule, radius, start, end)
             scene.ngeom += 1
 
@@ -98,29 +74,69 @@ class Stage:
         mujoco.mj_fwdKinematics(self.model, data)
 
 
-def _dressed(world: World, distance: float) -> mujoco.MjModel:
-    spec = world.spec()
-    for item in (*spec.lights, *(t for t in spec.textures if t.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)):
-        spec.delete(item)
-    kind, builtin = mujoco.mjtTexture, mujoco.mjtBuiltin
-    sky = spec.add_texture(name="rl_ext_sky", type=kind.mjTEXTURE_SKYBOX, builtin=builtin.mjBUILTIN_FLAT)
-    sky.rgb1, sky.rgb2, sky.width, sky.height = SKY, SKY, 8, 48
-    tiles = spec.add_texture(name="rl_ext_floor", type=kind.mjTEXTURE_2D, builtin=builtin.mjBUILTIN_CHECKER)
-    tiles.rgb1, tiles.rgb2, tiles.width, tiles.height = FLOOR, np.multiply(FLOOR, 0.88), 256, 256
-    tiles.mark, tiles.markrgb = mujoco.mjtMark.mjMARK_EDGE, LINES
-    material = spec.add_material(name="rl_ext_floor", texuniform=True, texrepeat=[2, 2], specular=0)
-    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = tiles.name
-    floor = spec.geom("floor")
-    floor.material, floor.rgba = material.name, [0.5, 0.5, 0.5, 1]  # MuJoCo's default colour yields to a material.
-    sun = spec.worldbody.add_light(type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, dir=[-0.4, -0.25, -1])
-    sun.castshadow, sun.diffuse, sun.specular = True, [0.45] * 3, [0.2] * 3
+def _dressed(spec: mujoco.MjSpec, ground: Ground | None, distance: float) -> mujoco.MjModel:
+    _add_sky(spec)
+    _paint_ground(spec)
+    if ground:
+        _paint_terrain(spec, ground)
     spec.stat.extent = distance  # The clipping planes and the shadow's reach are multiples of it.
-    look = spec.visual
-    look.headlight.active, look.headlight.ambient, look.headlight.diffuse = 1, [0.35] * 3, [0.4] * 3
-    look.global_.fovy, look.quality.shadowsize, look.map.shadowclip = FIELD_OF_VIEW, 2048, 0.7
-    look.rgba.haze, look.map.haze, look.map.zfar = [*SKY, 1], 0.3, 15
+    spec.visual.global_.fovy = looks.FIELD_OF_VIEW
+    spec.visual.quality.shadowsize = 2048
+    spec.visual.map.shadowclip = 0.7
+    spec.visual.map.zfar = 15
     model = spec.compile()
-    shown = visible_geoms(model)
-    model.geom_group[model.geom_bodyid > 0] = 3
+    shown = looks.visible_geoms(model)
+    model.geom_group[:] = 3
     model.geom_group[shown] = 2
     return model
+
+
+def _add_sky(spec: mujoco.MjSpec) -> None:
+    """Replace the model's own sky and lights."""
+    skybox = mujoco.mjtTexture.mjTEXTURE_SKYBOX
+    for item in (*spec.lights, *(texture for texture in spec.textures if texture.type == skybox)):
+        spec.delete(item)
+    flat = mujoco.mjtBuiltin.mjBUILTIN_FLAT
+    spec.add_texture(name="rl_ext/sky", type=skybox, builtin=flat, rgb1=looks.SKY, rgb2=looks.SKY, width=8, height=48)
+    spec.worldbody.add_light(
+        type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, dir=_SUN, castshadow=True, diffuse=[0.45] * 3, specular=[0.2] * 3
+    )
+    spec.visual.headlight.active = 1
+    spec.visual.headlight.ambient = [0.35] * 3
+    spec.visual.headlight.diffuse = [0.4] * 3
+    spec.visual.rgba.haze = [*looks.SKY, 1]
+    spec.visual.map.haze = 0.3
+
+
+def _paint_ground(spec: mujoco.MjSpec) -> None:
+    tiles = spec.add_texture(
+        name="rl_ext/floor",
+        type=mujoco.mjtTexture.mjTEXTURE_2D,
+        builtin=mujoco.mjtBuiltin.mjBUILTIN_CHECKER,
+        rgb1=looks.FLOOR,
+        rgb2=np.multiply(looks.FLOOR, 0.88),
+        mark=mujoco.mjtMark.mjMARK_EDGE,
+        markrgb=looks.LINES,
+        width=256,
+        height=256,
+    )
+    material = spec.add_material(name="rl_ext/floor", texuniform=True, texrepeat=[2, 2], specular=0)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = tiles.name
+    for geom in spec.worldbody.geoms:
+        if looks.is_ground(geom.name):
+            geom.material = material.name
+            geom.rgba = [0.5, 0.5, 0.5, 1]  # MuJoCo's default colour yields to a material.
+
+
+def _paint_terrain(spec: mujoco.MjSpec, ground: Ground) -> None:
+    # Stretched with no blending, so that edges stay sharp.
+    picture = Image.fromarray(looks.relief(ground).swapaxes(0, 1)[::-1]).resize(
+        (_TEXTURE_SIDE,) * 2, Image.Resampling.NEAREST
+    )
+    texture = spec.add_texture(
+        name="rl_ext/terrain", type=mujoco.mjtTexture.mjTEXTURE_2D, width=picture.width, height=picture.height
+    )
+    texture.data = picture.tobytes()
+    material = spec.add_material(name="rl_ext/terrain", specular=0)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = texture.name
+    spec.geom("floor").material = material.name

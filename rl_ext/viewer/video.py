@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -22,28 +23,38 @@ from rl_ext.viewer.gym_playback import GymPlayback
 from rl_ext.viewer.playback import Playback, RobotPlayback
 from rl_ext.viewer.stage import Stage
 
-_WIDTH, _HEIGHT = 960, 540
-_MOST_FPS, _DEFAULT_SECONDS = 30, 30
+_WIDTH = 960
+_HEIGHT = 540
+_MOST_FPS = 30
+_DEFAULT_SECONDS = 30
 
 Camera = Callable[[], np.ndarray]
 
 
-def record(playback: Playback, path: Path, seconds: float | None) -> None:
-    """Film `seconds` of the playback's tour, which repeats. By default film it once, up to a limit."""
+def record(playback: Playback, path: Path, seconds: float | None, start: float = 0.0, title: str = "rl-ext") -> None:
+    """Film `seconds` of the playback's tour, which repeats. By default film it once, up to a limit.
+
+    The first `start` seconds are played, so that all happens as it would, but not filmed.
+    """
     fps = _even_rate(round(1 / playback.dt, 3))
     most = max(1, round((seconds or _DEFAULT_SECONDS) * fps))
     console = Console(stderr=True)
     with _camera(playback) as camera, replacing(path) as draft:
         draft.touch()  # Fails with a clearer reason than ffmpeg's.
-        moments = islice(_moments(playback, fps, repeat=seconds is not None), most)
+        moments = _moments(playback, fps, repeat=seconds is not None)
+        skipped = sum(1 for _ in islice(moments, round(start * fps)))
+        first = list(islice(moments, 1))
+        require(first, f"--start is {start:g} s, and there are only {skipped / fps:.2f} s to film. Lower it.")
+        filmed = islice(chain(first, moments), most)
         total = most if seconds else None
-        shown = track(moments, "Filming", total, console=console, transient=True, disable=not console.is_terminal)
-        frames = _encode(((camera(), playback.caption()) for _ in shown), draft, fps)
+        shown = track(filmed, "Filming", total, console=console, transient=True, disable=not console.is_terminal)
+        frames = _encode(((camera(), playback.caption()) for _ in shown), draft, fps, title)
         require(not path.exists(), f"{path} appeared meanwhile. Choose another --video.")
     if seconds is None and frames == most:
         notify(f"The video stops at {_DEFAULT_SECONDS} s. --seconds makes a longer one.")
-    driver = getattr(playback, "driver", None)
-    falls = f" Falls: {driver.falls}." if driver and driver.falls else ""
+    falls = ""
+    if isinstance(playback, RobotPlayback) and playback.driver and playback.driver.all_falls:
+        falls = f" {playback.fall_name.capitalize()}: {playback.driver.all_falls}."
     print(f"Wrote {plain(path)} ({frames / fps:.1f} s).{falls}")
 
 
@@ -65,17 +76,17 @@ def _moments(playback: Playback, fps: float, repeat: bool) -> Iterator[None]:
                 yield
 
 
-def _encode(shots: Iterator[tuple[np.ndarray, str]], path: Path, fps: float) -> int:
+def _encode(shots: Iterator[tuple[np.ndarray, str]], path: Path, fps: float, title: str) -> int:
     """Write captioned images, and return how many."""
-    frames, lit = 0, False
+    frames = 0
+    lit = False
     with ExitStack() as stack:
         for frames, (image, caption) in enumerate(shots, 1):
             if frames == 1:
                 options = ["-f", "mp4", "-crf", "20", "-preset", "veryfast", "-movflags", "+faststart"]
-                size, target = image.shape[1::-1], str(path.absolute())
                 writer = imageio_ffmpeg.write_frames(
-                    target,
-                    size,
+                    str(path.absolute()),
+                    image.shape[1::-1],
                     fps=fps,
                     quality=None,
                     macro_block_size=2,
@@ -87,7 +98,7 @@ def _encode(shots: Iterator[tuple[np.ndarray, str]], path: Path, fps: float) -> 
             lit = lit or bool(image.any())
             if not lit and frames > 2 * fps:  # Some games do start black.
                 break
-            writer.send(_captioned(image, caption))
+            writer.send(_captioned(image, caption, title))
     require(lit, f"The renderer drew only black, so no video was written. {GL_FIX}")
     # The writer does not report a failure, such as a full disk, that comes after the last frame.
     try:
@@ -98,10 +109,12 @@ def _encode(shots: Iterator[tuple[np.ndarray, str]], path: Path, fps: float) -> 
     return frames
 
 
-def _captioned(image: np.ndarray, caption: str) -> bytes:
+def _captioned(image: np.ndarray, caption: str, title: str) -> bytes:
     picture = Image.fromarray(image)
     size = max(10, picture.height // 30)
-    ImageDraw.Draw(picture).text((size, size), caption, "white", font_size=size, stroke_width=1, stroke_fill="#202630")
+    write = partial(ImageDraw.Draw(picture).text, font_size=size, stroke_width=1, stroke_fill="#202630")
+    write((size, size), caption, "white")
+    write((size, picture.height - 2 * size), title, "#b4bfce")
     return picture.tobytes()
 
 
@@ -115,17 +128,18 @@ def _camera(playback: Playback) -> Iterator[Camera]:
 @contextmanager
 def _robot_camera(stage: Stage) -> Iterator[Camera]:
     """`mujoco.Renderer` cannot serve: it chose a back end that needs a display when mujoco was imported."""
-    model, camera, view = stage.model, mujoco.MjvCamera(), mujoco.MjrRect(0, 0, _WIDTH, _HEIGHT)
-    model.vis.global_.offwidth, model.vis.global_.offheight = _WIDTH, _HEIGHT
+    model = stage.model
+    model.vis.global_.offwidth = _WIDTH
+    model.vis.global_.offheight = _HEIGHT
+    camera = mujoco.MjvCamera()
+    view = mujoco.MjrRect(0, 0, _WIDTH, _HEIGHT)
     scene = mujoco.MjvScene(model, maxgeom=2 * model.ngeom + 1000)
     stage.aim(camera)
 
     def draw() -> np.ndarray:
         stage.pose(camera)
         mujoco.mjv_updateScene(model, stage.data, stage.options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)
-        for geom in scene.geoms[: scene.ngeom]:
-            if geom.type == int(mujoco.mjtGeom.mjGEOM_PLANE):  # In software, it would speckle itself with shadow.
-                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
+        stage.spare_the_ground(scene)
         stage.add_ghost(scene)
         image = np.zeros((_HEIGHT, _WIDTH, 3), np.uint8)
         mujoco.mjr_render(view, scene, context)

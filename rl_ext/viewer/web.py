@@ -16,7 +16,9 @@ from rl_ext.viewer.playback import RobotPlayback
 from rl_ext.viewer.player import Player
 from rl_ext.viewer.web_scene import PictureScene, RobotScene
 
-_HOST, _USUAL_PORT = "127.0.0.1", 8080
+_HOST = "127.0.0.1"
+_USUAL_PORT = 8080
+_BRAND = (38, 166, 120)
 
 
 def serve(player: Player, port: int | None) -> None:
@@ -25,10 +27,12 @@ def serve(player: Player, port: int | None) -> None:
     assert isinstance(playback, GymPlayback | RobotPlayback)
     with _server(port) as server:
         # Sharing would open a tunnel to the internet.
-        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.configure_theme(
+            control_width="large", dark_mode=True, show_logo=False, show_share_button=False, brand_color=_BRAND
+        )
         server.gui.main_panel.dock_right()
         panel = Panel(server.gui, player)
-        scene = PictureScene(server, playback) if isinstance(playback, GymPlayback) else RobotScene(server, playback)
+        scene = PictureScene(server, playback) if isinstance(playback, GymPlayback) else RobotScene(server, player)
         print(f"Open http://{_HOST}:{server.get_port()} in a browser. Ctrl+C stops.", flush=True)
         for changed in player.ticks(watched=lambda: bool(server.get_clients())):
             if changed:

@@ -1,6 +1,6 @@
 """What the web viewer draws."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 import mujoco
@@ -10,72 +10,99 @@ import viser
 from mjviser.conversions import merge_geoms
 from trimesh.graph import smooth_shade
 
-from rl_ext.viewer import stage
+from rl_ext.viewer import looks
+from rl_ext.viewer.follower import Follower
 from rl_ext.viewer.gym_playback import GymPlayback
 from rl_ext.viewer.playback import RobotPlayback
+from rl_ext.viewer.player import Player
+from rl_ext.viewer.web_ground import WebGround
 
 
 class RobotScene:
-    """The robot and its ghost on a floor. To follow the robot, the world slides, so the mouse keeps the camera."""
+    """The robot, its ghost and its world. To follow the robot, the world slides, so the mouse keeps the camera."""
 
-    def __init__(self, server: viser.ViserServer, playback: RobotPlayback) -> None:
-        self._playback, self._follower = playback, stage.Follower(playback)
-        self._model, self._data = playback.world.model, mujoco.MjData(playback.world.model)
+    def __init__(self, server: viser.ViserServer, player: Player) -> None:
+        assert isinstance(player.playback, RobotPlayback)
+        self._server = server
+        self._playback = playback = player.playback
+        self._follower = Follower(playback)
+        self._model = playback.display_spec().compile()
+        self._data = mujoco.MjData(self._model)
         self._world = server.scene.add_frame("/world", show_axes=False)
-        geoms = stage.visible_geoms(self._model)
-        bodies = np.unique(self._model.geom_bodyid[geoms]).tolist()
         ghost = server.scene.add_frame("/world/ghost", show_axes=False)
-        self._robot, self._ghost = (
-            {body: server.scene.add_frame(f"/world/{who}/{body}", show_axes=False) for body in bodies}
-            for who in ("robot", "ghost")
-        )
-        self._add_shapes(server.scene, geoms)
-        width = 2 * stage.BONE_RADIUS * playback.robot.cfg.standing_height
+        self._bodies: dict[int, viser.FrameHandle] = {}
+        self._ghost: dict[int, viser.FrameHandle] = {}
+        for geom in looks.visible_geoms(self._model).tolist():
+            if not looks.is_ground(self._model.geom(geom).name):
+                self._add_shape(geom)
+        server.scene.set_background_image(np.full((2, 2, 3), looks.as_bytes(looks.SKY), np.uint8), "png")
+        self._ground = WebGround(server.scene, playback.world.ground, self._follower.distance)
+        width = 2 * looks.BONE_RADIUS * playback.robot.cfg.standing_height
         self._human = server.scene.add_line_segments(
-            "/world/human", np.zeros((1, 2, 3)), _bytes(stage.HUMAN), thickness=width, visible=False
+            "/world/human", np.zeros((1, 2, 3)), looks.as_bytes(looks.HUMAN), thickness=width, visible=False
         )
-        _add_surroundings(server.scene, self._follower.distance)
         _aim(server.initial_camera, self._follower)
         self._follow = server.gui.add_checkbox("Follow camera", True)
+        self._follow.on_update(lambda _: player.ask(self._find_robot))
         show_ghost = server.gui.add_checkbox("Ghost", True, visible=playback.ghost is not None)
         show_ghost.on_update(lambda event: setattr(ghost, "visible", event.target.value))
 
     def update(self) -> None:
         target = self._follower.update()
         if self._follow.value:
-            self._world.position = (-target[0], -target[1], 0.0)
-        self._place(self._robot, self._playback.qpos)
+            self._world.position = -target
+        self._ground.add_around(target)
+        self._place(self._bodies, self._playback.qpos)
         self._human.visible = self._playback.human is not None
         if self._human.visible:
-            self._human.points = stage.human_beside(self._playback).astype(np.float32)
+            self._human.points = looks.human_beside(self._playback).astype(np.float32)
         if self._playback.ghost is not None:
             self._place(self._ghost, self._playback.world_qpos(self._playback.ghost))
 
-    def _add_shapes(self, scene: viser.SceneApi, geoms: np.ndarray) -> None:
-        for geom in geoms.tolist():
-            mesh, name = _mesh(self._model, geom), f"{self._model.geom_bodyid[geom]}/{geom}"
-            plain = smooth_shade(trimesh.Trimesh(mesh.vertices, mesh.faces), np.radians(35), facet_minarea=None)
-            add = partial(scene.add_mesh_simple, vertices=plain.vertices, faces=plain.faces)
-            if isinstance(mesh.visual, trimesh.visual.ColorVisuals):
-                add(f"/world/robot/{name}", color=mesh.visual.main_color[:3])
-            else:
-                scene.add_mesh_trimesh(f"/world/robot/{name}", mesh)
-            if self._playback.ghost is not None:
-                colour, opacity = _bytes(stage.GHOST), stage.GHOST[3]
-                add(f"/world/ghost/{name}", color=colour, opacity=opacity, cast_shadow=False, receive_shadow=False)
+    def _find_robot(self) -> None:
+        """Undo any panning, and keep the angle and the zoom."""
+        if self._follow.value:
+            for client in self._server.get_clients().values():
+                client.camera.position = client.camera.position - client.camera.look_at  # Its target moves along.
+
+    def _add_shape(self, geom: int) -> None:
+        scene = self._server.scene
+        body = int(self._model.geom_bodyid[geom])
+        mesh = _mesh(self._model, geom)
+        plain = smooth_shade(trimesh.Trimesh(mesh.vertices, mesh.faces), np.radians(35), facet_minarea=None)
+        add = partial(scene.add_mesh_simple, vertices=plain.vertices, faces=plain.faces)
+        name = self._name_in(self._bodies, "bodies", body, geom)
+        if isinstance(mesh.visual, trimesh.visual.ColorVisuals):
+            *colour, alpha = mesh.visual.main_color.tolist()
+            add(name, color=tuple(colour), opacity=alpha / 255 if alpha < 255 else None)
+        else:
+            scene.add_mesh_trimesh(name, mesh)
+        if self._playback.ghost is not None and self._model.body_rootid[body] == 1:
+            name = self._name_in(self._ghost, "ghost", body, geom)
+            add(
+                name, color=looks.as_bytes(looks.GHOST), opacity=looks.GHOST[3], cast_shadow=False, receive_shadow=False
+            )
+
+    def _name_in(self, frames: dict[int, viser.FrameHandle], group: str, body: int, geom: int) -> str:
+        """Return a geom's place in the scene's tree, and add its body to `frames`."""
+        if body not in frames:
+            frames[body] = self._server.scene.add_frame(f"/world/{group}/{body}", show_axes=False)
+        return f"{frames[body].name}/{geom}"
 
     def _place(self, frames: Mapping[int, viser.FrameHandle], qpos: np.ndarray) -> None:
         self._data.qpos[:] = qpos
         mujoco.mj_kinematics(self._model, self._data)
         for body, handle in frames.items():
-            handle.position, handle.wxyz = self._data.xpos[body].copy(), self._data.xquat[body].copy()
+            handle.position = self._data.xpos[body].copy()
+            handle.wxyz = self._data.xquat[body].copy()
 
 
 class PictureScene:
     """An environment's own picture, as the page's background."""
 
     def __init__(self, server: viser.ViserServer, playback: GymPlayback) -> None:
-        self._server, self._playback = server, playback
+        self._server = server
+        self._playback = playback
 
     def update(self) -> None:
         image = self._playback.image()
@@ -83,7 +110,8 @@ class PictureScene:
         for client in self._server.get_clients().values():
             # A background is stretched over the view, so pad it to the view's shape.
             aspect = np.clip(client.camera.aspect, 0.2, 5)
-            rows, columns = max(0, int(width / aspect - height) // 2), max(0, int(height * aspect - width) // 2)
+            rows = max(0, int(width / aspect - height) // 2)
+            columns = max(0, int(height * aspect - width) // 2)
             client.scene.set_background_image(np.pad(image, ((rows, rows), (columns, columns), (0, 0))), "jpeg")
 
 
@@ -101,28 +129,9 @@ def _mesh(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh:
     return coarse
 
 
-def _add_surroundings(scene: viser.SceneApi, distance: float) -> None:
-    scene.set_background_image(np.full((2, 2, 3), _bytes(stage.SKY), np.uint8), "png")
-    scene.add_grid(
-        "/world/floor",
-        infinite_grid=True,
-        fade_distance=8 * distance,
-        cell_color=_bytes(stage.FLOOR),
-        section_color=_bytes(stage.LINES),
-        plane_color=_bytes(stage.FLOOR),
-        plane_opacity=1.0,
-        shadow_opacity=0.35,
-    )
-
-
-def _aim(camera: viser.InitialCameraConfig, follower: stage.Follower) -> None:
-    azimuth, elevation = np.radians([stage.AZIMUTH, stage.ELEVATION])
+def _aim(camera: viser.InitialCameraConfig, follower: Follower) -> None:
+    azimuth, elevation = np.radians([looks.AZIMUTH, follower.elevation])
     forward = np.array([np.cos(azimuth) * np.cos(elevation), np.sin(azimuth) * np.cos(elevation), np.sin(elevation)])
-    target = follower.target * [0, 0, 1]
-    camera.position, camera.look_at = target - follower.distance * forward, target
-    camera.fov = np.radians(stage.FIELD_OF_VIEW)
-
-
-def _bytes(colour: Sequence[float]) -> tuple[int, int, int]:
-    red, green, blue = (round(255 * value) for value in colour[:3])
-    return red, green, blue
+    camera.position = -follower.distance * forward
+    camera.look_at = np.zeros(3)
+    camera.fov = np.radians(looks.FIELD_OF_VIEW)

@@ -17,11 +17,12 @@ from rl_ext.policy.rollout import Rollout, on_the_floor
 from rl_ext.runs.checkpoint import write_checkpoint
 from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.viewer import native
+from rl_ext.viewer import player as player_module
 from rl_ext.viewer.checkpoints import CheckpointChoice
+from rl_ext.viewer.follower import Follower
 from rl_ext.viewer.gym_playback import GymPlayback
 from rl_ext.viewer.playback import ClipPlayback, CommandPlayback, TrackerPlayback, tracking_errors
 from rl_ext.viewer.player import Player
-from rl_ext.viewer.stage import Follower
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,46 @@ def test_the_player_keeps_time_at_each_speed_and_stands_still_when_paused(g1, wa
     assert player.playback.frame == 105
 
 
+class FakeClock:
+    def __init__(self):
+        self.now = 1000.0
+
+    def monotonic(self):
+        return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+@pytest.mark.parametrize(("fps", "speed", "drawing"), [(50, 1, 0), (50, 1, 0.08), (24, 1, 0.01), (120, 0.25, 0.02)])
+def test_play_keeps_real_time_however_long_drawing_takes(g1, walk, monkeypatch, fps, speed, drawing):
+    clock = FakeClock()
+    monkeypatch.setattr(player_module, "time", clock)
+    player = Player(ClipPlayback(g1, [walk.resampled(fps)]))
+    player.speed = speed
+    ticks = player.ticks()
+    next(ticks)  # The first picture, from which time counts.
+    began = clock.now
+    draws = 0
+    for _ in ticks:
+        if clock.now - began >= 3:
+            break
+        clock.sleep(drawing)
+        draws += 1
+    assert player.playback.frame / fps == pytest.approx(speed * (clock.now - began), abs=1.001 / fps)
+    assert draws == pytest.approx(3 / max(drawing, 1 / 30), abs=1.5)
+
+
+def test_time_stands_still_while_nobody_watches(g1, walk, monkeypatch):
+    clock = FakeClock()
+    monkeypatch.setattr(player_module, "time", clock)
+    player = Player(ClipPlayback(g1, [walk.resampled(50)]))
+    for _ in player.ticks(watched=lambda: clock.now > 1060):
+        if clock.now > 1061:
+            break
+    assert player.playback.frame == pytest.approx(50, abs=3)
+
+
 def test_a_stalled_player_does_not_rush_to_catch_up(g1, walk):
     player = Player(ClipPlayback(g1, [walk]))
     player.tick(3.0)
@@ -60,6 +101,8 @@ def test_clips_play_their_own_frames_and_loop(g1, walk):
     playback.step()
     np.testing.assert_array_equal(playback.qpos, short.qpos[0])
     assert playback.caption().isprintable()
+    playback.step()
+    assert playback.caption().endswith("0.03 of 0.07 s   frame 1 at 30 Hz")
 
 
 def test_a_tracker_moves_as_in_eval_from_wherever_it_is_scrubbed(controller, walk):
@@ -76,14 +119,38 @@ def test_a_tracker_moves_as_in_eval_from_wherever_it_is_scrubbed(controller, wal
     assert len(playback.curves) == 10
 
 
-def test_a_fallen_tracker_is_counted_and_put_back_on_the_clip(controller, walk):
+def fallen(playback):
+    """Play to the first fall, and return its frame."""
+    return next(playback.frame for _ in playback.tour() if playback.driver.falls)
+
+
+def test_a_fallen_tracker_is_counted_once_and_put_back_on_the_clip_a_second_later(controller, walk):
     playback = TrackerPlayback(controller("g1-track"), [walk])
-    for _ in playback.tour():
-        if playback.driver.falls:
-            break
-    assert playback.driver.falls == 1
-    assert playback.frame > 50
+    fallen(playback)
+    assert playback.qpos[2] < 0.65 * playback.ghost[2]
+    for _ in range(49):
+        playback.step()
     assert playback.curves[-1][1] < 20 < 300 < playback.curves[-2][1]
+    assert playback.driver.falls == 1
+
+
+def test_a_fall_at_a_clips_very_end_counts_in_every_loop(controller, walk):
+    policy = controller("g1-track")
+    walk = walk.resampled(50)
+    frames = fallen(TrackerPlayback(policy, [walk])) + 15
+    playback = TrackerPlayback(policy, [replace(walk, qpos=walk.qpos[:frames])])
+    for _ in range(2 * frames):
+        playback.step()
+    assert playback.driver.falls == 2
+
+
+def test_falls_and_marks_belong_to_one_clip_and_one_checkpoint(controller, walk, tiny_run):
+    playback = TrackerPlayback(controller("g1-track"), [walk, walk])
+    for change in (lambda: playback.choose_clip(1), lambda: playback.load(open_run(tiny_run("g1-track")))):
+        fallen(playback)
+        assert playback.failures
+        change()
+        assert (playback.driver.falls, playback.failures) == (0, {})
 
 
 def test_only_the_world_error_sees_a_shift_or_a_turn(g1):
@@ -102,6 +169,13 @@ def test_the_camera_keeps_up_with_the_robot_and_jumps_back_with_it(g1, walk):
     for _ in playback.tour():
         assert np.linalg.norm(follower.update()[:2] - playback.qpos[:2]) < 0.3
     playback.seek(playback.frame - 50)
+    np.testing.assert_allclose(follower.update()[:2], playback.qpos[:2])
+
+
+def test_the_camera_finds_the_robot_of_another_clip_while_no_time_passes(g1, walk):
+    playback = ClipPlayback(g1, [walk, replace(walk, qpos=walk.qpos + np.eye(36)[1])])
+    follower = Follower(playback)
+    playback.choose_clip(1)
     np.testing.assert_allclose(follower.update()[:2], playback.qpos[:2])
 
 
@@ -133,6 +207,7 @@ def test_a_gym_tour_is_one_episode(tiny_run):
     captions = [playback.caption() for _ in playback.tour()]
     assert captions[-1] == f"episode 1   return {len(captions) - 1}.0"  # CartPole pays 1 a step.
     playback.step()
+    assert playback.caption() == f"episode 2   return 1.0   last return {len(captions) - 1}.0"
     playback.restart()
     assert playback.caption() == "episode 3   return 0.0"
 
@@ -174,24 +249,41 @@ class TestWhileTrainingRuns:
         assert self.playing() == 5
         assert "iteration_000000005" in self.player.checkpoints.names()
         self.choose("iteration_000000006")
-        assert "deleted iteration_000000006" in self.player.problem
+        assert "deleted iteration_000000006" in self.player.notice
         assert self.playing() == 5
         self.choose("latest")
-        assert (self.playing(), self.player.problem) == (9, "")
+        assert (self.playing(), self.player.notice) == (9, "")
 
-    def test_a_damaged_checkpoint_is_reported_once(self, capsys):
+    def test_a_damaged_checkpoint_is_reported_once_and_only_until_it_is_whole(self, capsys):
         self.train(5)
         (self.folder.path / "checkpoints" / "iteration_000000006.pt").write_bytes(b"cut")
         self.train()
         self.train()
         assert capsys.readouterr().err.count("is damaged") == 1
         assert self.playing() == 5
+        assert "is damaged" in self.player.notice
+        self.train(6)
+        assert (self.playing(), self.player.notice) == (6, "")
 
     def test_a_checkpoint_of_another_task_is_refused(self, tiny_run):
         write_checkpoint(self.folder.path / "checkpoints" / "best.pt", open_run(str(tiny_run("gym"))).data)
         self.choose("best")
-        assert "another task" in self.player.problem
+        assert "another task" in self.player.notice
         assert self.player.checkpoints.name == "latest"
+
+
+@pytest.mark.parametrize("own_clips", [True, False])
+def test_a_new_run_in_the_folder_is_announced_and_brings_its_clips(rl_ext, tiny_run, tmp_path, own_clips):
+    folder = RunFolder(shutil.copytree(tiny_run("g1-track"), tmp_path / "run"))
+    playback = TrackerPlayback(Controller.load(folder.latest()), folder.clips())
+    player = Player(playback, CheckpointChoice(folder.latest(), follow=True, own_clips=own_clips))
+    shutil.rmtree(folder.path)
+    player.tick(1.0)
+    tiny = "--iterations 1 --num-envs 8 --steps-per-env 4 --threads 1 --device cpu"
+    rl_ext("train", "g1-track", "--motion", "builtin:stand", *tiny.split(), "--out", folder.path)
+    player.tick(1.0)
+    assert "has changed" in player.notice
+    assert [clip.name for clip in playback.clips] == ["stand" if own_clips else "walk"]
 
 
 @pytest.mark.parametrize(
@@ -203,6 +295,8 @@ def test_only_sampling_settings_that_do_something_are_offered(controller, walk, 
     playback.step()
     assert set(playback.driver.sampling) == knobs
     assert len(playback.driver.latents) == policy.is_latent
+    playback.restart()
+    assert not playback.driver.latents
 
 
 def test_sampling_settings_survive_a_change_of_checkpoint(controller, tiny_run):

@@ -1,10 +1,11 @@
 """The video, the window and the refusals, through the command line."""
 
 import os
-import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
 from ctypes.util import find_library
 from unittest import mock
 
@@ -12,9 +13,11 @@ import gymnasium as gym
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+import torch
 import trimesh
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from rl_ext import api
 from rl_ext.motion.clip import Clip
 
 needs_egl = pytest.mark.skipif(not find_library("EGL"), reason="needs EGL: apt install libegl1 libgl1-mesa-dri")
@@ -83,6 +86,43 @@ def test_a_users_mesh_robot_is_filmed_for_as_long_as_its_clip(rl_ext, tmp_path):
     assert (frames[0, ..., 0] > frames[0, ..., 1] + 80).sum() > 5000  # The red hull.
 
 
+def test_a_video_starts_late_on_the_same_episode_as_its_seed_gives(rl_ext, tiny_run, tmp_path):
+    def film(name, *flags):
+        rl_ext("play", tiny_run("gym"), "--video", tmp_path / f"{name}.mp4", *flags)
+        return frames_of(tmp_path / f"{name}.mp4")[-1]
+
+    whole = film("whole", "--seed", 1, "--seconds", 0.16)
+    late = film("late", "--seed", 1, "--seconds", 0.04, "--start", 0.12)
+    other = film("other", "--seed", 2, "--seconds", 0.16)
+    assert (np.abs(late - whole) > 80).sum() < 10 < 100 < (np.abs(other - whole) > 80).sum()
+
+
+@needs_egl
+def test_a_run_is_filmed_from_a_thread_and_leaves_torch_as_it_was(tiny_run, tmp_path):
+    run = api.load(tiny_run("g1-velocity"))
+    state = torch.get_rng_state()
+    thread = threading.Thread(target=run.play, kwargs={"video": str(tmp_path / "a.mp4"), "seconds": 0.04, "seed": 3})
+    thread.start()
+    thread.join()
+    assert len(frames_of(tmp_path / "a.mp4")) == 1
+    assert torch.equal(torch.get_rng_state(), state)
+    with pytest.raises(api.UsageError, match="video"):
+        run.play(vidoe="a.mp4")
+
+
+@linux_only
+@pytest.mark.slow
+def test_a_gym_viewer_ends_on_sigterm(tiny_run):
+    command = [sys.executable, "-m", "rl_ext", "play", tiny_run("gym"), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+        try:
+            assert any(line.startswith("Open http://127.0.0.1") for line in viewer.stdout)
+            viewer.terminate()
+            assert viewer.wait(60) == -signal.SIGTERM
+        finally:
+            viewer.kill()
+
+
 def test_a_gym_video_shows_the_environments_picture(rl_ext, tiny_run, tmp_path):
     rl_ext("play", tiny_run("gym"), "--video", tmp_path / "a.mp4", "--seconds", 1)
     frames = frames_of(tmp_path / "a.mp4")
@@ -125,7 +165,10 @@ def test_a_missing_drawing_package_is_named(refusal, tiny_run, monkeypatch):
         ("--video a.mp4 --seconds nan", "--seconds must"),
         ("--video a.mp4 --viewer native", "opens no viewer"),
         ("--video a.mp4 --motion absent.npz", "absent.npz"),
+        ("--video a.mp4 --start -1", "--start must"),
+        ("--video a.mp4 --seed -1", "--seed must"),
         ("--seconds 3", "Add --video"),
+        ("--start 3", "Add --video"),
         ("--port 70000", "--port must"),
         ("--port 9000 --viewer native", "Drop --port"),
     ],
@@ -135,6 +178,15 @@ def test_mistakes_are_refused_and_change_no_file(refusal, tiny_run, tmp_path, mo
     (tmp_path / "old.mp4").write_text("mine")
     assert words in refusal("play", tiny_run("g1-track"), *flags.split())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@needs_egl
+def test_a_start_past_the_end_names_the_length(refusal, g1, tmp_path):
+    Clip("still", np.tile(g1.standing, (15, 1)), 30.0, tuple(g1.joint_names)).save(tmp_path / "still.npz")
+    assert "only 0.50 s" in refusal(
+        "motion", "play", tmp_path / "still.npz", "--video", tmp_path / "a.mp4", "--start", 2
+    )
+    assert not (tmp_path / "a.mp4").exists()
 
 
 def test_a_taken_port_is_named(refusal, tiny_run):
@@ -158,27 +210,3 @@ def test_a_video_with_no_gl_driver_names_the_fix(tiny_run, tmp_path):
     assert "apt install" in result.stderr
     assert "Traceback" not in result.stderr
     assert not list(tmp_path.iterdir())
-
-
-WINDOW = """
-import sys
-from rl_ext.cli import main
-from rl_ext.viewer.playback import TrackerPlayback
-
-def step(self, real=TrackerPlayback.step):
-    real(self)
-    if self.frame == 10:
-        raise KeyboardInterrupt
-
-TrackerPlayback.step = step
-main(["play", sys.argv[1], "--viewer", "native"])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
-def test_the_window_plays_and_ends_cleanly_on_ctrl_c(tiny_run):
-    command = ["xvfb-run", "-a", "-s", "-screen 0 480x360x24", sys.executable, "-c", WINDOW, tiny_run("g1-track")]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 130, result.stderr
-    assert "Enter pushes" in result.stdout
