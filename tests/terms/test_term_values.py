@@ -49,7 +49,11 @@ ACTED = {"action": rows(1, 2), "memory": {"last_action": rows(0, -1), "last_targ
         (terms.ActionRate(), ACTED | {"steps": torch.tensor([2])}, (1 + 9) / 2),
         (terms.ActionRate(), ACTED | {"steps": torch.tensor([1])}, 0),
         # Half a stride on, at 2 m/s, the left hip should be at -0.4.
-        (terms.Posture(), {"joints": (-0.3, 0.7), "commands": {"command": rows(2, 0, 0)}, "memory": {"gait_phase": rows(0.5)}}, 0.5),
+        (
+            terms.Posture(),
+            {"joints": (-0.3, 0.7), "commands": {"command": rows(2, 0, 0)}, "memory": {"gait_phase": rows(0.5)}},
+            0.5,
+        ),
         (terms.Posture(), {"joints": (0.1, 0.7)}, 0.5),
         (terms.TooLow(share=0.5), {"pos": (0, 0, 0.49)}, True),
         (terms.TooLow(share=0.5), {"pos": (0, 0, 0.51)}, False),

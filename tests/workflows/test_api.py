@@ -51,7 +51,9 @@ def test_a_known_key_keeps_its_place_a_new_one_goes_last_and_none_drops_one():
 
 def test_settings_apply_in_order_and_a_stored_config_gives_the_same_weights(rl_ext, tmp_path):
     config = tmp_path / "mine.toml"
-    text = 'recipe = "track"\r\nnum_envs = 4\r\nseed = 3\r\nthreads = 1\r\ntask.rewards.joints = "None"\r\nmax_kl = "None"'
+    text = (
+        'recipe = "track"\r\nnum_envs = 4\r\nseed = 3\r\nthreads = 1\r\ntask.rewards.joints = "None"\r\nmax_kl = "None"'
+    )
     config.write_text(text, encoding="utf-8-sig")
     rl_ext("train", "--config", config, "--num-envs=6", "--iterations=2", "--device=cpu", "--out", tmp_path / "a")
     recipe = api.load(tmp_path / "a").recipe
@@ -92,7 +94,9 @@ def test_motions_given_twice_add_up_and_are_named(wave, tiny_run, rl_ext, capsys
 def test_init_brings_the_clips_task_and_physics_and_says_what_differs(wave, tmp_path):
     first = api.recipe("g1-track", motion=wave, task={"max_drift": 0.9}, env={"sim": {"substeps": 4}}, **TINY)
     trained(first, tmp_path / "a")
-    session = open_session(["track", *SMALL, f"--init={tmp_path}/a", "--task.rewards.joints.weight=2", f"--out={tmp_path}/b"])
+    session = open_session(
+        ["track", *SMALL, f"--init={tmp_path}/a", "--task.rewards.joints.weight=2", f"--out={tmp_path}/b"]
+    )
     assert [clip.name for clip in session.clips] == ["wave"]
     assert (session.recipe.task.terminations["drift"].limit, session.recipe.env.sim.substeps) == (0.9, 4)
     assert "task.rewards.joints.weight 0.5 -> 2.0" in " ".join(session.introduction())
@@ -309,7 +313,17 @@ def test_the_export_holds_the_histories_that_training_has(tmp_path):
 
 
 def test_a_run_on_terrain_with_a_height_scan_trains_scores_and_exports(rl_ext, tmp_path):
-    rl_ext("train", "velocity", *SMALL, "--presets", "rough", "height-scan", "--task.terrain.levels=2", "--out", tmp_path / "run")
+    rl_ext(
+        "train",
+        "velocity",
+        *SMALL,
+        "--presets",
+        "rough",
+        "height-scan",
+        "--task.terrain.levels=2",
+        "--out",
+        tmp_path / "run",
+    )
     run = api.load(tmp_path / "run")
     assert run.metrics["Task/terrain_level"] == 0 and run.recipe.task.terrain.levels == 2
     inputs = onnxruntime.InferenceSession(run.export(tmp_path / "policy.onnx")).get_inputs()
