@@ -36,18 +36,19 @@ def library(recipe: Recipe) -> Recipe:
 
 
 def gpu(recipe: Recipe) -> Recipe:
-    """Thousands of environments."""
+    """Thousands of environments, and a budget of steps that gives about as many gradient steps as a CPU run."""
     if isinstance(recipe, GaussianRecipe):
         algorithm = {"num_mini_batches": 16, "lam": 0.8}
-        return library(recipe).replace(num_envs=4096, algorithm=algorithm, default_minutes=2.0)
+        steps = 110_000_000 if "library" in recipe.presets else 25_000_000 if is_tracker(recipe) else 40_000_000
+        return library(recipe).replace(num_envs=4096, algorithm=algorithm, default_steps=steps)
     if isinstance(recipe, StudentRecipe):  # Gradient steps, not samples, are what a student is short of.
         algorithm = {"num_learning_epochs": 2, "buffer_size": 1_000_000}
-        return recipe.replace(num_envs=2048, steps_per_env=4, algorithm=algorithm, default_minutes=1.0)
+        return recipe.replace(num_envs=2048, steps_per_env=4, algorithm=algorithm, default_steps=5_000_000)
     if isinstance(recipe, LatentSteerRecipe):
         # The critic warms up on as many steps as on a CPU.
         warm_up_steps = recipe.algorithm.critic_warmup * recipe.num_envs * recipe.steps_per_env
         algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * 16))}
-        return recipe.replace(num_envs=4096, steps_per_env=16, algorithm=algorithm, default_minutes=1.0)
+        return recipe.replace(num_envs=4096, steps_per_env=16, algorithm=algorithm, default_steps=40_000_000)
     return recipe
 
 
@@ -148,7 +149,7 @@ def chosen_presets(draft: Recipe, on_gpu: bool, is_library: Callable[[], bool]) 
         suits = {
             "finetune": tracks and draft.init is not None,
             "overlap": tracks and draft.overlap,
-            "library": tracks and not on_gpu and is_library(),
+            "library": tracks and is_library(),
             "gpu": on_gpu,
         }
     return [name for name in suits if suits[name]]

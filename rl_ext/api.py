@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from rl_ext.sim.protocol import Backend
 from rl_ext.training import train as training
 from rl_ext.training.chain import Kind, Request, run_chain
 from rl_ext.training.compose import RUN_OPTIONS, compose
+from rl_ext.training.runner import Logger
 from rl_ext.training.session import Session, place
 
 __all__ = ["Recipe", "Run", "UsageError", "chain", "load", "recipe", "train"]
@@ -63,6 +65,7 @@ def train(
     device: str | None = None,
     backend: Backend | None = None,
     threads: int | None = None,
+    logger: Logger = "tensorboard",
 ) -> "Run":
     """Train `recipe` as it is, into the folder `out`. A `KeyboardInterrupt` saves first.
 
@@ -70,7 +73,7 @@ def train(
     """
     require(isinstance(recipe, Recipe), f"train takes what api.recipe returns, not {recipe!r}.")
     session = Session.open(recipe, out, resume, place(recipe, device, backend, threads))
-    training.train(session)
+    training.train(replace(session, logger=logger))
     return Run(session.folder.path)
 
 

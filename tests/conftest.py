@@ -1,4 +1,7 @@
 import functools
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -75,3 +78,35 @@ def refusal(rl_ext, capsys):
         return capsys.readouterr().err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def install(tmp_path_factory):
+    """Return a function that installs a copy of the checkout, from a "wheel" or from "git", and gives its folder."""
+    root = Path(__file__).parents[1]
+
+    def run(*command, **options):
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+        assert done.returncode == 0, done.stderr
+
+    def leftovers(folder, names):
+        outputs = ["runs", "build", "*.egg-info"] if Path(folder) == root else []  # rl_ext/runs is source.
+        return shutil.ignore_patterns(".*", *outputs)(folder, names)
+
+    @functools.cache
+    def make(source):
+        folder = tmp_path_factory.mktemp(source)
+        copy = shutil.copytree(root, folder / "copy", symlinks=True, ignore=leftovers)
+        if source == "wheel":
+            run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, copy)
+            (package,) = folder.glob("*.whl")
+        else:
+            for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+                run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *command, cwd=copy)
+            package = f"git+{copy.as_uri()}"
+        site = folder / "site"
+        run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, package)
+        shutil.rmtree(copy)
+        return site
+
+    return make

@@ -57,7 +57,7 @@ def bench(
         given = [str(part) for flag in flags.items() if flag[1] is not None for part in flag]
         with tempfile.TemporaryDirectory() as scratch, torch_threads(1):
             session = open_session([*shlex.split(train), *given, "--out", scratch])
-            recipe = session.recipe.replace(minutes=None, iterations=None, steps=None, default_minutes=_NO_LIMIT)
+            recipe = session.recipe.replace(minutes=_NO_LIMIT, iterations=None, steps=None)
             notify(f"Measuring {recipe.num_envs} environments on {session.placement}")
             memory = _memory(session.placement.device)
             runner = replace(session, recipe=recipe).make_runner()

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,6 +31,7 @@ from rl_ext.tasks.robots import robot_names
 from rl_ext.training import train as training
 from rl_ext.training.chain import Kind, Request, run_chain
 from rl_ext.training.compose import RUN_OPTIONS, compose
+from rl_ext.training.runner import Logger
 from rl_ext.training.session import Session, place
 
 _STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
@@ -52,6 +53,8 @@ class TrainOptions:
     """The physics. By default warp on a GPU and native on a CPU."""
     threads: int | None = None
     """CPU threads. By default one a core."""
+    logger: Logger = "tensorboard"
+    """wandb also logs to Weights & Biases, in the project WANDB_PROJECT. WANDB_MODE=offline needs no account."""
 
 
 def list_recipes() -> None:
@@ -74,7 +77,7 @@ def train(args: Sequence[str]) -> None:
         _print_help([arg for arg in args if arg not in ("-h", "--help")])
         return
     session = open_session(args)
-    with _stopping_on_signals() as stop:
+    with _stopping_on_signals() as stop, _quiet_log_thread():
         runner = training.train(session, stop, ["rl-ext", "train", *args])
     if not training.is_leader():
         return
@@ -86,9 +89,8 @@ def train(args: Sequence[str]) -> None:
 def open_session(args: Sequence[str]) -> Session:
     """Return the run that `RECIPE FLAGS` ask for."""
     recipe, options = _parse(args)
-    return Session.open(
-        recipe, options.out, options.resume, place(recipe, options.device, options.backend, options.threads)
-    )
+    placement = place(recipe, options.device, options.backend, options.threads)
+    return replace(Session.open(recipe, options.out, options.resume, placement), logger=options.logger)
 
 
 def chain(
@@ -209,3 +211,19 @@ def _stopping_on_signals() -> Iterator[threading.Event]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _quiet_log_thread() -> Iterator[None]:
+    """TensorBoard's thread hands its error on to the next write, where it gets a message, and also prints it."""
+    before = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not (isinstance(failure.exc_value, OSError) and "tensorboard" in type(failure.thread).__module__):
+            before(failure)
+
+    threading.excepthook = hook
+    try:
+        yield
+    finally:
+        threading.excepthook = before

@@ -43,6 +43,8 @@ class Recipe(ABC):
     """Steps to take, summed over environments."""
     default_minutes: float = 10.0
     """The limit when no other is given."""
+    default_steps: int | None = None
+    """Takes the place of default_minutes, so that a slow device learns as much as a fast one."""
     seed: int = 0
     num_envs: int = 256
     """Environments in each process."""
@@ -61,7 +63,7 @@ class Recipe(ABC):
 
     def __post_init__(self) -> None:
         counts = ("num_envs", "steps_per_env", "save_iterations")
-        for name in (*LIMITS, *counts, "default_minutes", "max_kl", "save_seconds"):
+        for name in (*LIMITS, *counts, "default_minutes", "default_steps", "max_kl", "save_seconds"):
             value = getattr(self, name)
             require(value is None or value > 0, f"--{name.replace('_', '-')} must be above 0, got {value}.")
         require(self.steps_per_env <= _MOST_STEPS_PER_ENV, f"--steps-per-env must be at most {_MOST_STEPS_PER_ENV}.")
@@ -87,8 +89,9 @@ class Recipe(ABC):
 
     def progress(self, seconds: float, iterations: int, steps: int) -> float:
         """Return the share of the nearest limit that is used."""
-        minutes = self.minutes if self.is_limited else self.default_minutes
-        used = ((seconds / 60, minutes), (iterations, self.iterations), (steps, self.steps))
+        if not self.is_limited:
+            return steps / self.default_steps if self.default_steps else seconds / 60 / self.default_minutes
+        used = ((seconds / 60, self.minutes), (iterations, self.iterations), (steps, self.steps))
         return max(amount / (limit or math.inf) for amount, limit in used)
 
     def continuing(self, source: "Recipe") -> Self:

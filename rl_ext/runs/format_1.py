@@ -20,7 +20,7 @@ _AGENTS = {
 }
 _STUDENTS = ("g1-tokens", "g1-prior", "g1-vae")
 _DEFAULT_MINUTES = {"g1-track": 5.0, "g1-velocity": 15.0, "gym": 3.0}  # And 10 for the rest.
-_NEW_SETTINGS = {"init": None, "steps": None}
+_NEW_SETTINGS = {"init": None, "steps": None, "default_steps": None}
 _NO_READING_OPTIONS = dict.fromkeys(["fps", "layout", "quat_order", "joints", "up", "base", "columns"])
 _NEW_ROBOT_SETTINGS: Data = {"robot": None, "motion": [], "reading": _NO_READING_OPTIONS}
 # What a run did before the format gained these settings.

@@ -1,7 +1,9 @@
 """One iteration of collecting and learning: in turn, or side by side."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -38,7 +40,8 @@ class Collector:
         torch.set_num_threads(self._placement.threads)
         with torch.inference_mode():
             self._alg.compute_returns(obs)
-        losses, stats = self._alg.update()
+        with _fast_products() if self._placement.device.type == "cuda" else nullcontext():
+            losses, stats = self._alg.update()
         return Iteration(losses, stats, collected - began, time.perf_counter() - collected)
 
     def close(self) -> None:
@@ -83,3 +86,14 @@ class OverlappedCollector(Collector):
 
     def close(self) -> None:
         self._pool.shutdown()
+
+
+@contextmanager
+def _fast_products() -> Iterator[None]:
+    """TF32, for the update alone: the terms do geometry by matrix products, which needs every digit."""
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before)

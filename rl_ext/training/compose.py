@@ -24,7 +24,7 @@ from rl_ext.training.inheritance import require_fit
 
 Changes = dict[str, Any]
 
-RUN_OPTIONS = ("out", "resume", "device", "backend", "threads")
+RUN_OPTIONS = ("out", "resume", "device", "backend", "threads", "logger")
 """Keys of a config file that say where and how a recipe runs, and are no part of it."""
 
 SWITCHES = {"odometry": ("no-odometry", False), "hardware": ("hardware", True), "plain_layout": ("plain-layout", True)}

@@ -16,6 +16,8 @@ _LOG_SECONDS = 30  # Between lines, where the output is a file.
 _SMOOTHING = 0.1
 _HOPELESS_STEPS = 5  # Episodes this short on average teach nothing.
 _OFTEN_FLOORED = 0.3  # Share of steps.
+_MOST_OVERFLOWS = 0.002  # Per world and step, which is one in 10 s.
+_OVERFLOW_PATIENCE = 20  # Iterations in a row.
 _QUALITY = {
     "Task/relative_error_mm": "error {:.0f} mm",
     "Task/speed_error": "speed error {:.2f} m/s",
@@ -42,6 +44,7 @@ class Monitor:
             runner.progress.steps,
         )
         self._logged = self._began
+        self._overflowing_iterations = 0
         causes = runner.env.judge.failure_causes if isinstance(runner.env, RobotEnv) else ()
         self._failure_ends = {f"End/{cause}" for cause in (*causes, "diverged", "overflow")}
         console = Console(stderr=True)
@@ -57,7 +60,13 @@ class Monitor:
         if not self._bar.disable:
             self._bar.stop()
 
+    @property
+    def keeps_overflowing(self) -> bool:
+        return self._overflowing_iterations >= _OVERFLOW_PATIENCE
+
     def show(self, stats: dict[str, float]) -> None:
+        overflows = stats.get("End/overflow", 0) > _MOST_OVERFLOWS
+        self._overflowing_iterations = self._overflowing_iterations + 1 if overflows else 0
         for name, value in stats.items():
             mean = self._means.get(name, value)
             self._means[name] = mean + _SMOOTHING * (value - mean)

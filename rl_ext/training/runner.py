@@ -8,7 +8,8 @@ import time
 from collections.abc import Generator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, Literal
 
 import torch
 from rsl_rl.runners import OnPolicyRunner
@@ -32,6 +33,8 @@ _LEAST_KL_FACTOR = 0.02
 _BOOST_ITERATIONS = 130  # A fast critic speeds up the start, and after that costs accuracy.
 _NORMALIZER_ROWS = 1024  # Observations that an update's normalisers need. More cost time and tell them nothing new.
 
+Logger = Literal["tensorboard", "wandb"]
+
 
 class Runner(OnPolicyRunner):
     """Iterate over `iterations()` to learn. The caller decides when to save."""
@@ -39,7 +42,9 @@ class Runner(OnPolicyRunner):
     alg: Any
     env: RobotEnv | GymEnv
 
-    def __init__(self, env: RobotEnv | GymEnv, recipe: Recipe, placement: Placement, log_dir: str | None) -> None:
+    def __init__(
+        self, env: RobotEnv | GymEnv, recipe: Recipe, placement: Placement, log_dir: str | None, logger: Logger
+    ) -> None:
         self.recipe = recipe
         self.placement = placement
         self.progress = Progress()
@@ -47,7 +52,7 @@ class Runner(OnPolicyRunner):
         """Set it to end the run after the present iteration."""
         self.collect_seconds = 0.0
         with redirect_stdout(io.StringIO()):  # rsl_rl prints its models.
-            super().__init__(env, self._rsl_rl_cfg(), log_dir, str(placement.device))
+            super().__init__(env, self._rsl_rl_cfg() | _logger_cfg(logger, recipe), log_dir, str(placement.device))
         self.logger.git_status_repos = []  # Or it would copy the diff of whichever checkout holds the venv.
         self._first_rate = self.alg.learning_rate
         if isinstance(self.alg, PPOVtrace):
@@ -93,6 +98,7 @@ class Runner(OnPolicyRunner):
             collector.close()
             if isinstance(self.logger.writer, SummaryWriter):
                 self.logger.writer.close()
+            self.logger.stop_logging_writer()
 
     def state(self) -> dict[str, Any]:
         """Return all that a resume needs, under rsl_rl's names where it has them."""
@@ -182,3 +188,12 @@ class Runner(OnPolicyRunner):
         self.gpu_local_rank = int(os.getenv("LOCAL_RANK", "0"))
         ranks = {"global_rank": self.gpu_global_rank, "world_size": self.gpu_world_size}
         self.cfg["multi_gpu"] = ranks if self.is_distributed else None
+
+
+def _logger_cfg(logger: Logger, recipe: Recipe) -> dict[str, Any]:
+    require(logger in ("tensorboard", "wandb"), f"--logger is tensorboard or wandb, not {logger!r}.")
+    if logger == "tensorboard":
+        return {}
+    require(find_spec("wandb"), "--logger wandb needs its package. Run `pip install wandb`.")
+    writer = {"class_name": "WandbLogWriter", "project_name": os.getenv("WANDB_PROJECT", "rl_ext")}
+    return {"logger": writer, "recipe": recipe.to_config()}  # rsl_rl uploads its whole config.

@@ -34,11 +34,12 @@ from rl_ext.sim.world import World
 from rl_ext.tasks.robots import load_robot
 from rl_ext.training import inheritance
 from rl_ext.training.memory import require_memory
-from rl_ext.training.runner import Runner
+from rl_ext.training.runner import Logger, Runner
 
 Input = TypeVar("Input")
 
-_UNREMARKABLE = ("recipe", "agent", "presets", "init", "robot", "motion", "default_minutes", "init_std", *LIMITS)
+_DEFAULT_LIMITS = ("default_minutes", "default_steps")
+_UNREMARKABLE = ("recipe", "agent", "presets", "init", "robot", "motion", "init_std", *LIMITS, *_DEFAULT_LIMITS)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Session:
     source: Checkpoint | None
     """The checkpoint that the run starts from, or resumes."""
     resumes: bool
+    logger: Logger = "tensorboard"
 
     @classmethod
     def open(cls, recipe: Recipe, out: str | os.PathLike | None, resume: bool, placement: Placement) -> Self:
@@ -160,7 +162,8 @@ class Session:
         recipe = self.recipe
         seed = recipe.seed + 1009 * int(os.getenv("RANK", "0"))
         torch.manual_seed(seed)
-        runner = Runner(self.make_env(seed), recipe, self.placement, str(self.folder.path) if log else None)
+        log_dir = str(self.folder.path) if log else None
+        runner = Runner(self.make_env(seed), recipe, self.placement, log_dir, self.logger)
         if self.source and self.resumes:
             self._restore(runner, self.source)
         elif self.source:
@@ -227,7 +230,7 @@ def _new_folder(name: str) -> Path:
 
 def _with_limits_from_now(recipe: Recipe, stored: Checkpoint) -> Recipe:
     if not recipe.is_limited:
-        return recipe.replace(**{name: getattr(stored.recipe, name) for name in (*LIMITS, "default_minutes")})
+        return recipe.replace(**{name: getattr(stored.recipe, name) for name in (*LIMITS, *_DEFAULT_LIMITS)})
     progress = stored.progress
     used = {"minutes": progress.seconds / 60, "iterations": progress.iterations, "steps": progress.steps}
     return recipe.replace(**{name: getattr(recipe, name) + used[name] for name in LIMITS if getattr(recipe, name)})

@@ -65,6 +65,12 @@ def _learn(runner: Runner, saver: "_Saver") -> None:
             for stats in runner.iterations():
                 saver.add(stats)
                 monitor.show(stats)
+                if monitor.keeps_overflowing:
+                    saver.save_news()
+                    raise UsageError(
+                        "Worlds keep running out of room for contacts, which spoils learning, so the run is saved and "
+                        "stopped. Add --resume, and raise --env.sim.max-contacts and --env.sim.max-constraints."
+                    )
                 if saver.is_due:
                     saver.save()
     except KeyboardInterrupt:

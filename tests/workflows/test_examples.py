@@ -21,14 +21,16 @@ pytestmark = pytest.mark.slow
 
 def write_block(name, folder):
     """Write the page's code block that begins with `name` as a comment."""
-    (block,) = re.findall(rf"```\w+\n(# {re.escape(name)}\n.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL)
+    (block,) = re.findall(
+        rf"```\w+\n(# {re.escape(name)}\n.*?)```", (ROOT / "docs" / "tasks.md").read_text(), re.DOTALL
+    )
     (folder / name).write_text(block)
 
 
 @pytest.fixture
-def shell(installed_wheel, tmp_path):
+def shell(install, tmp_path):
     """Run a command in an empty folder, where rl_ext is the wheel's. Return the finished process."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(installed_wheel), str(tmp_path / "site")])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(install("wheel")), str(tmp_path / "site")])}
 
     def run(line, fails=False):
         program, *args = shlex.split(line)

@@ -89,25 +89,10 @@ def test_the_algorithms_import_no_simulator():
     assert not {"mujoco", "warp", "gymnasium", "pydantic", "tyro"} & set(run(sys.executable, "-c", code).split())
 
 
-def leftovers(folder, names):
-    outputs = ["runs", "build", "*.egg-info"] if Path(folder) == ROOT else []  # rl_ext/runs is source.
-    return shutil.ignore_patterns(".*", *outputs)(folder, names)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_trains_when_installed_outside_the_checkout(source, tmp_path):
-    copy, site = tmp_path / "copy", tmp_path / "site"
-    shutil.copytree(ROOT, copy, symlinks=True, ignore=leftovers)
-    if source == "wheel":
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, copy)
-        (package,) = tmp_path.glob("*.whl")
-    else:
-        for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
-            run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", *command, cwd=copy)
-        package = f"git+{copy.as_uri()}"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, package)
-    shutil.rmtree(copy)
+def test_it_trains_when_installed_outside_the_checkout(source, install, tmp_path):
+    site = install(source)
     assert {path.name for path in site.glob("*.dist-info/licenses/*")} == {"LICENSE", "NOTICES.md"}
     options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import rl_ext.tasks as t; print(t.__file__)", **options)

@@ -8,10 +8,12 @@ import time
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rl_ext.cli.train import open_session
 from rl_ext.motion.sources import load_clips
 from rl_ext.runs.run_folder import RunFolder, open_run
+from rl_ext.sim.native import NativeSim
 
 SMALL = ["--num-envs=8", "--steps-per-env=4", "--threads=1", "--device=cpu"]
 
@@ -217,7 +219,7 @@ def test_episodes_that_all_end_at_once_are_explained(rl_ext, capsys, g1, tmp_pat
     assert "Nearly every episode ends at once, mostly by drift" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("kill", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("kill", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_a_killed_run_resumes(rl_ext, tmp_path, kill):
     command = ["train", "gym", "--num-envs=2", "--threads=1", "--save-iterations=1", f"--out={tmp_path}"]
     job = subprocess.Popen([sys.executable, "-m", "rl_ext", *command], stdout=-1, stderr=-1, text=True)
@@ -244,3 +246,46 @@ def test_a_chain_runs_every_stage_and_resumes_where_it_stopped(rl_ext, refusal, 
     decoder = {name: value for name, value in weights(tmp_path / "g1-tokens").items() if name.startswith("decoder")}
     del decoder["decoder.inputs.frozen"]  # A flag that the hand-over sets.
     assert decoder and same(decoder, weights(tmp_path / "g1-steer"))
+
+
+def test_a_disk_that_fills_under_the_logs_gets_one_message(refusal, rl_ext, monkeypatch, tmp_path):
+    write = RecordWriter.write
+    room = iter(range(30))
+
+    def until_full(writer, data):
+        if next(room, None) is None:
+            raise OSError(28, "No space left on device")
+        write(writer, data)
+
+    command = ["train", "gym", *SMALL, "--out", tmp_path]
+    with monkeypatch.context() as patch:
+        patch.setattr(RecordWriter, "write", until_full)
+        message = refusal(*command, "--iterations=1000")
+    assert f"Cannot write in {tmp_path}: No space left on device" in message and "--resume" in message
+    assert "Traceback" not in message
+    rl_ext(*command, "--resume", "--iterations=1")
+
+
+def test_a_run_that_keeps_overflowing_is_saved_and_stopped(refusal, rl_ext, monkeypatch, tmp_path):
+    command = ["train", "velocity", *SMALL, "--out", tmp_path]
+    with monkeypatch.context() as patch:
+        patch.setattr(NativeSim, "faults", lambda sim: (torch.zeros(8, dtype=bool), torch.arange(8) == 0))
+        assert "--env.sim.max-contacts" in refusal(*command, "--iterations=100")
+    rl_ext(*command, "--resume", "--iterations=1", "--env.sim.max-contacts=64", "--env.sim.max-constraints=256")
+    assert open_run(tmp_path).iteration == 21
+
+
+def test_a_limit_of_steps_ends_the_run(rl_ext, tmp_path):
+    rl_ext("train", "gym", *SMALL, "--default-steps=70", "--out", tmp_path)
+    assert open_run(tmp_path).progress.steps == 96
+    rl_ext("train", "gym", "--resume", "--steps=32", "--out", tmp_path)
+    assert open_run(tmp_path).progress.steps == 128
+
+
+@pytest.mark.slow
+def test_wandb_logs_offline(rl_ext, monkeypatch, tmp_path):
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false", "DIR": tmp_path, "CACHE_DIR": tmp_path}.items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    rl_ext("train", "velocity", *SMALL, "--iterations=2", "--logger=wandb", "--out", tmp_path / "run")
+    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
+    assert b"Reward/foot_slip" in log.read_bytes() and b"rl_ext:FootSlip" in log.read_bytes()
