@@ -68,6 +68,14 @@ def test_only_what_is_missing_or_changed_is_done_again(retarget, humans, tmp_pat
     assert len(retarget("--fps", 60)) == 3
 
 
+def test_a_data_sets_index_and_body_shapes_are_passed_over_with_a_notice(g1, retarget, humans):
+    (humans / "index.csv").write_text("file,seconds,kind\ndance.v2.bvh,0.5,dance\n")
+    np.savez(humans / "one" / "shape.npz", betas=np.zeros(16))
+    heard = []
+    assert len(retarget()) == len(load_clips([str(humans)], g1, notify=heard.append)) == 3
+    assert "index.csv" in heard[0] and "shape.npz" in heard[0]
+
+
 def test_results_among_the_sources_are_not_taken_for_sources(retarget, humans):
     assert len(retarget(out=humans)) == 3 and retarget(out=humans) == []
 

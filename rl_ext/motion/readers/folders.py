@@ -24,7 +24,7 @@ def is_motion(path: Path) -> bool:
     suffix = Path(name.stem).suffix if name.suffix in _PACKED else name.suffix
     if name.suffix == ".json":
         return bool(re.search(_JOINT_ROWS, _start(path, 1 << 20)))
-    return suffix in SUFFIXES
+    return suffix in SUFFIXES and not _is_companion(path)
 
 
 def may_be_motion(path: Path) -> bool:
@@ -32,7 +32,16 @@ def may_be_motion(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix in (*_TEXT, ".json"):
         return bool(re.search(_ROWS, re.sub(rb"[\[\]]", b"", _start(path, 1 << 14))))
-    return suffix in _DOUBTFUL
+    return suffix in _DOUBTFUL or _is_companion(path)
+
+
+def _is_companion(path: Path) -> bool:
+    """Data sets keep an index beside their clips, and AMASS each subject's body shape."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return path.name == "shape.npz" or path.name.endswith("_stagei.npz")
+    rows = [re.split(rb"[,;\t]", line) for line in _start(path, 1 << 14).splitlines()[1:]]
+    words = [bool(re.match(rb'[\s"]*[^\d\s"+.\0-]', cell)) for row in rows if len(row) > 1 for cell in row]
+    return 2 * sum(words) > len(words) and not any(re.search(_ROWS, b",".join(row)) for row in rows)
 
 
 def _start(path: Path, size: int) -> bytes:
