@@ -6,12 +6,14 @@ from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, TokensReci
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
+from rl_ext.recipes.recipe import LIMITS, Recipe
 from rl_ext.recipes.steering import LatentPPOCfg, SteerRecipe, VAESteerRecipe
 from rl_ext.tasks import tracking
 from rl_ext.tasks import velocity as walking
 
 # In bfloat16 an update's scores would differ a little from the rollout's.
 _LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8, use_mixed_precision=False)
+_NOT_THE_AGENTS = ("name", "presets", "seed", "robot", "motion", "reading", "env", "task", *LIMITS)
 
 
 def track() -> GaussianRecipe:
@@ -98,3 +100,12 @@ def gym() -> GymRecipe:
         actor=NetworkCfg(hidden_dims=(64, 64)),
         critic=NetworkCfg(hidden_dims=(64, 64)),
     )
+
+
+def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
+    """Return `recipe` with the latent agent that acts through the decoder of `source`, if that has one."""
+    for make in (steer, vae_steer):
+        agent = make()
+        if isinstance(recipe, GaussianRecipe) and source.agent in agent.starts_from:
+            return replace(agent, **{name: getattr(recipe, name) for name in _NOT_THE_AGENTS})
+    return recipe

@@ -43,6 +43,7 @@ class Term:
     role: ClassVar[str] = "term"
 
     def __init_subclass__(cls) -> None:
+        require("kind" not in get_annotations(cls), f"{cls.__name__} has a field `kind`, which is taken. Rename it.")
         # A dataclass would ignore a new default that has no annotation, such as `weight = 2.0`.
         inherited = getattr(cls, "__dataclass_fields__", {})
         redefaulted = {name: field.type for name, field in inherited.items() if name in vars(cls)}
@@ -163,7 +164,9 @@ class Missing(Term):
         raise UsageError(self.advice())
 
     def advice(self) -> str:
-        package = self.stored["kind"].partition(":")[0]
+        package = str(self.stored["kind"]).partition(":")[0]
+        if package == "__main__":
+            return f"{self.stored['kind']} is not defined here. It came from a notebook: run its cell, then use rl_ext.api."
         return (
             f"{self.stored['kind']} is not defined here. If you trust it, install the package {package}, "
             f"or add --import with the module or file that defines it, such as --import {package}.py"

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
-from rl_ext.envs.term import PRIVILEGED
+from rl_ext.envs.term import PRIVILEGED, Observation
 from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
+from rl_ext.tasks import common
+from rl_ext.terms import RootHeight, RootLinVel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,19 +34,19 @@ class LatentSteerRecipe(RobotRecipe):
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
 
     def continuing(self, source: Recipe) -> Self:
-        """The decoder brings its group "state", its action and its worlds. The critic sees what "state" loses."""
+        """The decoder brings its group "state" and its action, and randomizations where the task has the usual."""
         assert isinstance(source, RobotRecipe)
         state = {name: term for name, term in source.task.observations.items() if term.group == "state"}
-        rest = {
-            name: replace(term, group=PRIVILEGED) if term.group == "state" else term
-            for name, term in self.task.observations.items()
-            if name not in state
-        }
+        rest = {name: _out_of_state(term) for name, term in self.task.observations.items() if name not in state}
+        usual = common.randomizations()
+        own = {name: term for name, term in self.task.randomizations.items() if term != usual.get(name)}
+        dropped = usual.keys() - self.task.randomizations.keys()
+        inherited = {name: term for name, term in source.task.randomizations.items() if name not in dropped}
         task = replace(
             self.task,
             observations=state | rest,
             action=source.task.action,
-            randomizations=self.task.randomizations | source.task.randomizations,
+            randomizations=self.task.randomizations | inherited | own,
         )
         return replace(super().continuing(source), task=task)
 
@@ -85,3 +87,10 @@ class VAESteerRecipe(LatentSteerRecipe):
 
     def runner_cfg(self) -> dict[str, Any]:
         return self._steer("rl_ext:LatentVAEPPO", self.vae.as_actor())
+
+
+def _out_of_state(term: Observation) -> Observation:
+    """Return a term that the decoder does not read. Odometry that it lacks stays hidden from the actor too."""
+    if term.group != "state":
+        return term
+    return replace(term, group=PRIVILEGED if isinstance(term, RootHeight | RootLinVel) else "goal")

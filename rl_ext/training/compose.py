@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_ext.configs import canonical, recipe_named, recipe_names
+from rl_ext.configs.builtin import with_agent_for
 from rl_ext.configs.presets import LIBRARY_SECONDS, TASK_PRESETS, chosen_presets, with_presets
 from rl_ext.errors import require
 from rl_ext.policy.gym_policy import require_trusted
@@ -105,6 +106,7 @@ def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Ca
     init = _latest(layers, "init", pristine.init)
     source = None if init is None else open_run(init)
     if source:
+        pristine = with_agent_for(pristine, source.recipe)
         require_fit(pristine, source.recipe, str(init))
     if source and pristine.starts_from:
         taught = "hardware" in source.recipe.presets
@@ -143,7 +145,7 @@ def _started_from(recipe: Recipe, source: Checkpoint) -> Recipe:
     recipe = recipe.continuing(source.recipe)
     if not (isinstance(recipe, RobotRecipe) and isinstance(source.recipe, RobotRecipe)):
         return recipe
-    same_recipe = canonical(recipe.name) == canonical(source.recipe.name)
+    same_recipe = (canonical(recipe.name), recipe.agent) == (canonical(source.recipe.name), source.recipe.agent)
     if same_recipe:
         recipe = replace(recipe, task=source.recipe.task, env=source.recipe.env)
         if follows_clips(recipe.task) and (folder := folder_of(source)) and folder.has_clips:

@@ -14,6 +14,7 @@ from rl_ext.motion.reference import standing_clip
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.plain import to_data
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
+from rl_ext.recipes.steering import LatentSteerRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.layout import check_meaning
 from rl_ext.runs.motions import follows_clips
@@ -31,6 +32,13 @@ _USUAL_RECIPES = {
     "vae": "g1-vae",
     "vae-ppo": "g1-vae-steer",
 }
+# What reads the observations in a plain network, a token prior and a VAE's prior.
+_NORMALIZERS = ("obs_normalizer", "prior.inputs.normalizer")
+_FIRST_LAYERS = [
+    f"{layer}.{weight}"
+    for layer in ("mlp.0", "prior.trunk.0", "prior.mlp.0")
+    for weight in ("weight", "adapter.0.weight")
+]
 _LEAST_DEVIATION = 0.1  # Of a new column. The first observations hold less variety than later ones.
 
 
@@ -81,7 +89,7 @@ def initialise(runner: Runner, source: Checkpoint) -> list[str]:
     recipe = runner.recipe
     data = dict(source.data)
     notices: list[str] = []
-    if isinstance(recipe, GaussianRecipe) and isinstance(runner.env, RobotEnv):
+    if isinstance(recipe, GaussianRecipe | LatentSteerRecipe) and isinstance(runner.env, RobotEnv):
         notices = _match_columns(data, source, recipe, runner.env)
     try:
         recipe.initialise(runner.alg, data)
@@ -96,23 +104,27 @@ def initialise(runner: Runner, source: Checkpoint) -> list[str]:
     return notices
 
 
-def _match_columns(data: dict[str, Any], source: Checkpoint, recipe: GaussianRecipe, env: RobotEnv) -> list[str]:
+def _match_columns(data: dict[str, Any], source: Checkpoint, recipe: RobotRecipe, env: RobotEnv) -> list[str]:
     """Fit the first layers in `data` to the new columns. A new one has zero weights; a lost one stays at its mean."""
     old = source.recipe
     assert isinstance(old, RobotRecipe)
     old_columns = stored_columns(source)
     obs = env.get_observations().cpu()
+    groups = {"actor": (old.actor_groups, recipe.actor_groups)}
+    if isinstance(recipe, GaussianRecipe):
+        groups["critic"] = (old.task.critic_groups, recipe.task.critic_groups)
+    else:
+        decoded = [
+            list(_labels(columns, ["state"], each)) for columns, each in ((old_columns, old), (env.columns, recipe))
+        ]
+        require(decoded[0] == decoded[1], 'The decoder of --init reads the group "state" as it was. Use another group.')
     notices = []
-    models = (
-        ("actor", old.task.groups, recipe.task.groups),
-        ("critic", old.task.critic_groups, recipe.task.critic_groups),
-    )
-    for model, old_groups, groups in models:
+    for model, (old_groups, new_groups) in groups.items():
         before = list(_labels(old_columns, old_groups, old))
-        after = list(_labels(env.columns, groups, recipe))
+        after = list(_labels(env.columns, new_groups, recipe))
         if before == after:
             continue
-        seen = torch.cat([obs[group] for group in groups], 1)
+        seen = torch.cat([obs[group] for group in new_groups], 1)
         data[f"{model}_state_dict"] = _rearranged(data[f"{model}_state_dict"], before, after, seen)
         for what, these, those in (("New to", after, before), ("Lost from", before, after)):
             absent = set(these) - set(those)
@@ -138,11 +150,10 @@ def _rearranged(weights: Mapping[str, Tensor], before: list, after: list, seen: 
     position = {label: column for column, label in enumerate(before)}
     is_kept = torch.tensor([label in position for label in after])
     sources = torch.tensor([position.get(label, 0) for label in after])
-    deviation = seen.std(0, correction=0).clamp(min=_LEAST_DEVIATION)
-    fresh = {
-        "mlp.0.weight": torch.zeros(()),
-        "obs_normalizer._mean": seen.mean(0),
-        "obs_normalizer._var": deviation.square(),
-        "obs_normalizer._std": deviation,
-    }
-    return dict(weights) | {key: weights[key][:, sources].where(is_kept, value) for key, value in fresh.items()}
+    deviation = seen.std(0, correction=0)
+    deviation = deviation.clamp(min=_LEAST_DEVIATION).where(deviation > 0, 1.0)  # A clock starts alike everywhere.
+    statistics = {"_mean": seen.mean(0), "_var": deviation.square(), "_std": deviation}
+    fresh = dict.fromkeys(_FIRST_LAYERS, torch.zeros(()))
+    fresh |= {f"{normalizer}.{name}": value for normalizer in _NORMALIZERS for name, value in statistics.items()}
+    fitted = {key: weights[key][:, sources].where(is_kept, value) for key, value in fresh.items() if key in weights}
+    return dict(weights) | fitted

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -15,6 +16,7 @@ import torch
 from rl_ext import api, terms
 from rl_ext.cli import main
 from rl_ext.cli.train import open_session
+from rl_ext.configs import RECIPES
 from rl_ext.motion.sources import load_clips
 from rl_ext.policy.controller import Controller
 from rl_ext.runs.run_folder import RunFolder, open_run
@@ -334,3 +336,22 @@ def test_help_lists_each_terms_settings_with_their_values(rl_ext):
     lines = rl_ext("train", "g1-track", "--task.max-drift=0.9", "--help").splitlines()
     assert any("--task.terminations.drift.limit 0.9" in line for line in lines)
     assert any("--num-envs" in line and "Environments in each process." in line for line in lines)
+
+
+@pytest.mark.parametrize(("source", "agent"), [("g1-prior", "token-ppo"), ("g1-vae", "vae-ppo")])
+def test_any_recipe_takes_a_latent_agent_and_begins_as_its_prior(source, agent, tmp_path):
+    more = {"kind": "rl_ext:LastAction"}  # In the group "state", which the decoder keeps to itself.
+    plain = api.recipe("velocity", presets=(), task={"observations": {"more": more}})
+    with mock.patch.dict(RECIPES, mine=lambda: plain):
+        recipe = api.recipe("mine", init=f"pretrained:{source}", **TINY)
+    assert (recipe.agent, recipe.task.rewards, recipe.actor_groups) == (
+        agent,
+        plain.task.rewards,
+        ["state", "command", "clock", "goal"],
+    )
+    run = trained(recipe, tmp_path / "run")  # Its one update only warms up the critic.
+    new, old = (Controller.load(open_run(each)) for each in (run.path, f"pretrained:{source}"))
+    obs = {group: values + 0.1 * torch.randn(4, 1) for group, values in new.interface.blank_observations().items()}
+    noise = torch.rand(4, new.noise_size)
+    torch.testing.assert_close(new.act(obs, noise), old.act(obs, noise), atol=1e-4, rtol=0)
+    assert run.export(tmp_path / "policy.onnx").is_file()
