@@ -64,6 +64,9 @@ def _report(guess: Guess) -> list[str]:
     trial = f"holding its pose for {STANDING_SECONDS:.0f} s in the training physics"
     if held.stands:
         return [*lines, f"It stands: after {trial}, it is at {held.height:.0%} of its height."]
+    if guess.balanced and not held.diverged:
+        softness = "On the config's softer servos, which suit learning, it does not stand unaided."
+        return [*lines, f"Its pose is balanced: it stands for {STANDING_SECONDS:.0f} s on stiff servos. {softness}"]
     outcome = "diverges" if held.diverged else "falls"
     advice = "Training starts all the same, and must learn to balance. Check `feet` and [standing] first."
     return [*lines, f"It does not stand unaided: it {outcome} while {trial}. {advice}"]

@@ -115,8 +115,12 @@ def _add_servos(spec: mujoco.MjSpec, cfg: RobotCfg) -> None:
 def _set_contacts(spec: mujoco.MjSpec, cfg: RobotCfg) -> None:
     if cfg.ground_contact == "all":
         let_all_meet_ground(spec)
+    geoms = spec.worldbody.first_body().find_all("geom")
+    unknown = ", ".join(sorted(set(cfg.off_ground) - {geom.name for geom in geoms}))
+    require(not unknown, f"`off_ground` names geoms that {cfg.mjcf} does not have: {unknown}.")
+    set_ground_contact(geoms, [meets_ground(geom) and geom.name not in cfg.off_ground for geom in geoms])
     if not cfg.self_collision:
-        for geom in spec.worldbody.first_body().find_all("geom"):
+        for geom in geoms:
             geom.contype = int(meets_ground(geom))
             geom.conaffinity = 0
     excluded = set(map(frozenset, cfg.exclude))

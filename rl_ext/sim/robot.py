@@ -17,7 +17,7 @@ from rl_ext.sim.chains import Chains
 from rl_ext.sim.contacts import ground_geoms
 from rl_ext.sim.names import by_joint
 from rl_ext.sim.reading import read_model
-from rl_ext.sim.robot_cfg import RobotCfg, migrate_format_1
+from rl_ext.sim.robot_cfg import RobotCfg
 from rl_ext.sim.shapes import outline, sole_middle
 
 CONTROL_DT = 0.02
@@ -92,8 +92,8 @@ class Robot:
 
     @classmethod
     def unpack(cls, packed: Mapping[str, Any]) -> Self:
-        """Invert `pack`, of this or any earlier release."""
-        cfg = parse_config(RobotCfg, migrate_format_1(packed["cfg"]), "The stored robot")
+        """Invert `pack`."""
+        cfg = parse_config(RobotCfg, packed["cfg"], "The stored robot")
         return cls(cfg, packed["xml"], packed["assets"], packed.get("notices", ()))
 
     def same_as(self, other: "Robot") -> bool:
@@ -152,12 +152,7 @@ class Robot:
 
     def physics_model(self, substeps: int) -> mujoco.MjModel:
         """Return the model without what only a viewer needs, at `substeps` time steps per action."""
-        spec = self.spec()
-        for item in (*spec.cameras, *spec.lights):
-            spec.delete(item)
-        spec.compiler.discardvisual = True
-        spec.option.timestep = CONTROL_DT / substeps
-        return spec.compile()
+        return for_physics(self.spec(), substeps).compile()
 
     def _settled(self) -> np.ndarray:
         model = self.model
@@ -176,5 +171,10 @@ class Robot:
         return np.einsum("fij,fi->fj", data.xmat[self.feet].reshape(-1, 3, 3), middles - data.xpos[self.feet])
 
 
-def sole_geoms(model: mujoco.MjModel, feet: Sequence[int]) -> list[int]:
-    return ground_geoms(model, feet)
+def for_physics(spec: mujoco.MjSpec, substeps: int) -> mujoco.MjSpec:
+    """Strip `spec` of what only a viewer needs, set `substeps` time steps per action, and return it."""
+    for item in (*spec.cameras, *spec.lights):
+        spec.delete(item)
+    spec.compiler.discardvisual = True
+    spec.option.timestep = CONTROL_DT / substeps
+    return spec

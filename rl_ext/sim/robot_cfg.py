@@ -65,6 +65,8 @@ class RobotCfg(Checked):
     """Bodies under a foot whose shapes are part of its sole."""
     ground_contact: Literal["model", "all"] = "model"
     """What meets the ground: the shapes that the model says, or some shape of every body."""
+    off_ground: tuple[str, ...] = ()
+    """Geoms that never meet the ground. Each contact of a sole costs time."""
     self_collision: bool = True
     """Whether the robot's shapes meet each other, where the model says that they do."""
     exclude: tuple[tuple[str, str], ...] = ()
@@ -95,6 +97,7 @@ _FORMAT_1_ROBOT = {
     "passive": (),
     "toes": (),
     "ground_contact": "model",
+    "off_ground": (),
     "self_collision": True,
     "exclude": (),
     "scenery": False,

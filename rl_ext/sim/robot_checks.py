@@ -33,7 +33,7 @@ class Held(NamedTuple):
 
 
 def training_substeps(robot: Robot) -> int:
-    return robot.cfg.substeps or SimCfg().substeps or 2
+    return robot.cfg.substeps or SimCfg().substeps
 
 
 def standing_qpos(robot: Robot) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rl_ext.errors import require
 from rl_ext.sim.objects import FreeObject, extent, object_spec, read_object
-from rl_ext.sim.robot import CONTROL_DT, Robot
+from rl_ext.sim.robot import Robot, for_physics
 from rl_ext.sim.terrain import Terrain
 
 MAX_OBJECTS = 64
@@ -72,12 +72,7 @@ class World:
 
     def physics_spec(self, substeps: int) -> mujoco.MjSpec:
         """Return a fresh spec without what only a viewer needs, at `substeps` time steps per action."""
-        spec = self.spec()
-        for item in (*spec.cameras, *spec.lights):
-            spec.delete(item)
-        spec.compiler.discardvisual = True
-        spec.option.timestep = CONTROL_DT / substeps
-        return spec
+        return for_physics(self.spec(), substeps)
 
     def physics_model(self, substeps: int) -> mujoco.MjModel:
         """Return `physics_spec`, compiled."""

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from rl_ext import api
 from rl_ext.sim.robot import Robot
 from rl_ext.sim.robot_checks import hold
 from rl_ext.tasks.robots import load_robot
@@ -53,3 +54,12 @@ def test_joints_with_no_armature_get_a_notice_until_they_are_given_one(load):
     servos = {pattern: replace(servo, armature=0.03) for pattern, servo in robot.cfg.servos.items()}
     mended = Robot(replace(robot.cfg, servos=servos), robot.pack()["xml"], {})
     assert mended.notices == [] and hold(mended, 0.6, 0.15).top_speeds.max() < 20
+
+
+@pytest.mark.parametrize("name", ["g1_23_spare_hinges", "light_trunk", "contact_pairs", "ball_joint", "plain_urdf"])
+def test_it_trains_without_diverging(shared, tmp_path, name):
+    config = shared / "motions" / "failing" / "robots" / f"{name}.toml"
+    run = api.train(
+        api.recipe("velocity", robot=str(config), num_envs=8, iterations=1), out=tmp_path / "run", threads=1
+    )
+    assert run.metrics["End/diverged"] == 0 and run.metrics["Task/reward"] > 0

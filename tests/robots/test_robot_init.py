@@ -36,7 +36,7 @@ def test_the_guess_for_the_g1_is_near_its_own_config(init, g1):
     assert {"left_knee_link", "right_elbow_link"} <= set(robot.cfg.limbs)
     assert robot.cfg.gait_period == pytest.approx(0.7, abs=0.05)
     np.testing.assert_allclose(robot.standing[:19], g1.standing[:19], atol=0.25)
-    assert "feet = left_ankle_roll_link, right_ankle_roll_link" in report
+    assert "feet = left_ankle_roll_link, right_ankle_roll_link" in report and "Its pose is balanced" in report
 
 
 def test_a_urdf_gets_bent_knees_its_makers_torques_and_an_armature(init, urdf):
@@ -125,6 +125,25 @@ def test_gymnasiums_walkers_get_their_feet(init, name, feet):
     robot, _ = init(GYMNASIUM / f"{name}.xml")
     assert len(robot.feet) == feet and not any("chatter" in notice or "overlap" in notice for notice in robot.notices)
     assert np.abs(forward_kinematics(robot, robot.standing[None]).sole_height).max() < 0.01
+
+
+def test_a_sole_of_many_rails_keeps_those_at_its_edges(init, quadruped):
+    rails = (
+        f'<geom name="rail{i}" size=".01" fromto="-.02 {i / 200} 0 .02 {i / 200} 0" mass=".01"/>' for i in range(6)
+    )
+    upright_shin = "0 0.6 -0.6 "
+    key = f'<keyframe><key name="home" qpos="0 0 1 1 0 0 0 {4 * upright_shin}"/></keyframe>'
+    robot, _ = init(quadruped.edit('<geom class="paw"/>', "".join(rails), 1).append(key).model)
+    assert [name for geom in robot.soles if (name := robot.model.geom(geom).name)] == ["rail0", "rail5"]
+
+
+def test_legs_that_are_drawn_folded_are_unfolded(init, quadruped):
+    quadruped.edit('range="-2.6 -0.5"', 'range="0 3.1"').edit(
+        'shin" pos="0 0 -0.2"', 'shin" pos="0 0 -0.2" euler="0 3.14159 0"'
+    )
+    robot, _ = init(quadruped.model)
+    assert len(robot.feet) == 4 and robot.cfg.standing_height > 0.25
+    assert_stands(robot)
 
 
 def test_odd_names_stay_text(init, quadruped):

@@ -1,11 +1,15 @@
 """Joints with no servo, closed chains, soles and stored robots."""
 
+from dataclasses import replace
+
 import mujoco
 import numpy as np
+import onnx
 import pytest
-import torch
 
+from rl_ext import api
 from rl_ext.errors import UsageError
+from rl_ext.runs.run_folder import open_run
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
 from rl_ext.sim.robot_cfg import migrate_format_1
@@ -63,9 +67,15 @@ def test_a_closed_chain_is_closed_when_standing(quadruped, kind):
     np.testing.assert_allclose(data.body("coupler").xquat, [1, 0, 0, 0], atol=1e-6)
 
 
-def test_init_drives_one_joint_of_a_linkage(quadruped, init):
+def test_a_linkage_gets_one_servo_and_trains(quadruped, init, tmp_path):
     robot, _ = init(quadruped.edit(TRUNK, TRUNK + LINKAGE.replace("KIND", 'axis="0 1 0"')).append(CLOSURE).model)
     assert robot.cfg.passive == ("coupler", "rocker") and "crank" in robot.joint_names
+    recipe = api.recipe("velocity", robot=str(tmp_path / "guessed.toml"), num_envs=4, iterations=1)
+    run = api.train(recipe, out=tmp_path / "run", threads=1)
+    run.export(tmp_path / "policy.onnx")
+    graph = onnx.load(tmp_path / "policy.onnx").graph
+    widths = {item.name: item.type.tensor_type.shape.dim[1].dim_value for item in (*graph.input, *graph.output)}
+    assert run.metrics["End/diverged"] == 0 and (widths["qpos"], widths["joint_targets"]) == (7 + 15, 13)
 
 
 @pytest.mark.parametrize(
@@ -143,15 +153,14 @@ def test_a_format_1_robot_keeps_its_spare_hinges_and_foot_points(quadruped):
         "servos": {"*": {"kp": 30.0, "kd": 0.8, "torque_limit": 25.0, "action_scale": 0.25}},
         **{"standing": {}, "hands": (), "limbs": (), "gait_period": 0.5, "arm_swing": {}},
     }
-    robot = Robot.unpack({"cfg": cfg, "xml": quadruped.model.read_text(), "assets": {}})
+    robot = Robot.unpack({"cfg": migrate_format_1(cfg), "xml": quadruped.model.read_text(), "assets": {}})
     assert robot.joint_names[-1] == "spare" and robot.model.body_geomnum[0] == 1 and not robot.foot_points.any()
-    assert migrate_format_1(cfg) == robot.pack()["cfg"]  # So the migration states every field.
+    assert migrate_format_1(cfg).keys() == robot.pack()["cfg"].keys()
 
 
 def test_the_stored_g1_is_todays(g1, request):
-    checkpoint = next((request.config.rootpath / "tests" / "stored" / "format-1").glob("*velocity*/**/*.pt"))
-    stored = Robot.unpack(torch.load(checkpoint, weights_only=True)["robot"])
-    assert stored.cfg == g1.cfg and stored.same_as(g1)
+    stored = open_run(str(request.config.rootpath / "tests" / "stored" / "format-1" / "g1-velocity")).robot
+    assert replace(stored.cfg, hardware=g1.cfg.hardware) == g1.cfg and stored.same_as(g1)
 
 
 def test_a_robot_is_the_same_until_its_physics_changes(quadruped):

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from rl_ext.sim.guessing.figure import Figure
 from rl_ext.sim.shapes import sole_middle
 
-_FOOT = re.compile(r"foot|toe|paw|sole|ankle|claw|tarsus|calf|shank|shin|lower_?leg", re.IGNORECASE)
-_NO_LEG = re.compile(r"tail|caudal|footprint|abdomen|wing", re.IGNORECASE)
+_FOOT = re.compile(r"foot(?!print)|toe|paw|(?<!con)sole|ankle|calf|shank|shin|lower_?leg", re.IGNORECASE)
+_NO_LEG = re.compile(r"(?<![a-z])(tail|caudal|abdomen|wing|jaw|skull|head)", re.IGNORECASE)
 _SIDES = (("left", "right"), ("Left", "Right"), ("LEFT", "RIGHT"), ("l", "r"), ("L", "R"))
 _NEAR_THE_FLOOR = 0.2  # Of the robot's reach.
 
@@ -48,12 +48,10 @@ def upright(figure: Figure, given: np.ndarray) -> Rotation:
     turn = Rotation.from_quat(given, scalar_first=True)
     turn = Rotation.create_group("O")[int((Rotation.create_group("O").inv() * turn).magnitude().argmin())]
     centres = figure.data.xipos - figure.data.subtree_com[1]
-    feet = [body for body in figure.bodies if _FOOT.search(figure.name(body)) and not _NO_LEG.search(figure.name(body))]
-    if feet:
-        down = turn.apply(centres[feet]).mean(0)
-        reach = np.linalg.norm(centres[feet], axis=1).mean()
-        if abs(down[2]) < 0.1 * reach and np.abs(down).max() > 0.5 * reach:
-            turn = Rotation.align_vectors([0, 0, -1], _nearest_axis(down))[0] * turn
+    if feet := [body for body in figure.bodies if _FOOT.search(figure.name(body))]:
+        x, y, z = turn.apply(centres[feet]).mean(0)
+        if -y > max(2 * abs(x), 2 * abs(z), 0.2 * np.linalg.norm(centres[feet], axis=1).mean()):  # Y is up.
+            turn = Rotation.from_euler("x", 90, degrees=True) * turn
     pairs = [(body, twin) for body in figure.bodies for twin in _right_twins(figure, body)]
     left = turn.apply(sum((centres[body] - centres[twin] for body, twin in pairs), np.zeros(3)))
     if np.hypot(*left[:2]) > 0.3 * len(pairs) * np.abs(turn.apply(centres)[1:, :2]).mean():
@@ -65,8 +63,9 @@ def upright(figure: Figure, given: np.ndarray) -> Rotation:
 def find_legs(figure: Figure) -> list[Leg]:
     """Return the limbs that reach lowest, front to back and left to right."""
     movable = [body for body in figure.bodies if figure.outlines[body] and figure.joints(figure.path(body))]
-    limbs = [body for body in movable if not any(_NO_LEG.search(figure.name(b)) for b in figure.path(body)[1:])]
-    movable = limbs or movable
+    others = [figure.subtree(body) for body in figure.bodies[1:] if _NO_LEG.search(figure.name(body))]
+    no_legs = {body for part in others if not any(_FOOT.search(figure.name(b)) for b in part) for body in part}
+    movable = [body for body in movable if body not in no_legs] or movable
     if not movable:
         return []
     reach = max(np.linalg.norm(figure.points([body]), axis=1).max() for body in movable)
@@ -152,18 +151,14 @@ def _on_one_leg(figure: Figure, lowest: int, other: int) -> bool:
 
 
 def _foot_of(figure: Figure, group: list[int], reach: float) -> int:
-    """Return the body under which is all of a leg that touches the floor."""
-    bodies = {body for end in group for body in figure.path(end)}
+    """Return the body under which is all of a leg that touches the floor. `group` holds its ends, lowest first."""
+    centres = figure.data.xipos
     floor = figure.lowest(group)
-    return figure.fork(
-        body
-        for body in bodies
-        if figure.lowest([body]) < floor + 0.01 * reach and _is_near(figure, body, group[0], reach)
-    )
-
-
-def _is_near(figure: Figure, body: int, end: int, reach: float) -> bool:
-    return bool(np.linalg.norm(figure.data.xipos[body] - figure.data.xipos[end]) < 0.25 * reach)
+    # Above a toe's joint there is still a hip, a knee and an ankle. With fewer, the leg is only folded.
+    above = [body for end in group for body in figure.path(end) if len(figure.joints(figure.path(body))) > 3]
+    touching = [body for body in above if figure.lowest([body]) < floor + 0.03 * reach]
+    touching += [body for body in group if figure.lowest([body]) < floor + 0.01 * reach]
+    return figure.fork(body for body in touching if np.linalg.norm(centres[body] - centres[group[0]]) < 0.25 * reach)
 
 
 def _first_body(figure: Figure, leg: Leg) -> int:

@@ -11,20 +11,19 @@ import numpy as np
 from rl_ext.errors import require
 from rl_ext.sim.assembly import let_all_meet_ground, with_new_root
 from rl_ext.sim.chains import Chains
-from rl_ext.sim.contacts import overlapping_bodies
-from rl_ext.sim.guessing import anatomy, drives, stance
+from rl_ext.sim.guessing import anatomy, collisions, drives, stance
 from rl_ext.sim.guessing.anatomy import Arm, Leg
 from rl_ext.sim.guessing.figure import Figure
 from rl_ext.sim.reading import ModelFile
 from rl_ext.sim.robot import CONTROL_DT, Robot
-from rl_ext.sim.robot_cfg import RobotCfg
-from rl_ext.sim.robot_checks import Held, chatter, hold, standing_qpos, training_substeps
+from rl_ext.sim.robot_cfg import RobotCfg, ServoCfg
+from rl_ext.sim.robot_checks import Held, chatter, hold, training_substeps
 
 STANDING_SECONDS = 3.0
 _STRIDE = 2.6  # In units of sqrt(hip height / g). It gives the G1 its 0.7 s.
-_FIRMNESS = (1.0, 1.5, 2.25)  # Tried in turn, until the robot stands.
+_FIRMNESS = (1.0, 1.5, 2.25)  # Tried in turn, until a robot of many legs stands.
+_RIGID = 5.0
 _SUBSTEPS = (None, 4, 8, 16, 32)
-_MOST_MESHES = 2  # That may collide with the robot itself. Each costs about as much as the rest of a time step.
 _ARM_SWING = 0.35
 
 
@@ -34,13 +33,15 @@ class Guess(NamedTuple):
     """Why each key of the config is as it is."""
     held: Held
     """How the robot held its standing pose."""
+    balanced: bool
+    """Whether a biped that falls would stand on stiff servos, which shows that its pose and feet are right."""
 
 
 def guess_config(name: str, source: ModelFile) -> Guess:
     """Return the first guess that stands, or else the first. The config is to call the model `name`."""
     guesses = _guesses(name, source)
     first = next(guesses)
-    return next((guess for guess in chain([first], guesses) if guess.held.stands), first)
+    return next((guess for guess in chain([first], guesses) if guess.held.stands or guess.balanced), first)
 
 
 def _guesses(name: str, source: ModelFile) -> Iterator[Guess]:
@@ -55,16 +56,26 @@ def _guesses(name: str, source: ModelFile) -> Iterator[Guess]:
         f"Gains are from the robot's size and masses. The model states {stated} of the {len(driven)} torque limits. "
         "A joint with no armature here keeps the model's."
     )
+
+    def servos(firmness: float) -> dict[str, ServoCfg]:
+        guessed = drives.guess_servos(figure, legs, torques, firmness)
+        return {figure.model.joint(joint).name: servo for joint, servo in guessed.items()}
+
     for pose in _poses(figure, legs, driven, stance.standing_keyframe(source.keyframes)):
         _settle(figure, driven)
         fields |= _describe(figure, legs, driven, reasons)
-        for firmness in _FIRMNESS:
+        for firmness in _FIRMNESS if len(legs) > 2 else (1,):
             said = reasons | {"standing": pose}
-            guessed = drives.guess_servos(figure, legs, torques, firmness)
-            servos = {figure.model.joint(joint).name: servo for joint, servo in guessed.items()}
-            robot = Robot(RobotCfg(mjcf=name, servos=servos, **fields), source.xml, source.assets, source.notices)
-            robot = _steadied(_without_overlaps(robot, said), said)
-            yield Guess(robot, said, hold(robot, STANDING_SECONDS))
+            cfg = RobotCfg(mjcf=name, servos=servos(firmness), **fields)
+            robot = Robot(cfg, source.xml, source.assets, source.notices)
+            robot = _steadied(_changed(robot, **collisions.self_collision_settings(robot, said)), said)
+            held = hold(robot, STANDING_SECONDS)
+            balanced = len(legs) <= 2 and not held.stands and _stands_rigidly(robot, servos(_RIGID))
+            yield Guess(robot, said, held, balanced)
+
+
+def _stands_rigidly(robot: Robot, servos: dict[str, ServoCfg]) -> bool:
+    return hold(_changed(robot, servos=servos), STANDING_SECONDS, substeps=max(10, training_substeps(robot))).stands
 
 
 def _stand_up(name: str, source: ModelFile, reasons: dict[str, str]) -> tuple[Figure, list[Leg], dict[str, Any]]:
@@ -142,7 +153,7 @@ def _describe(figure: Figure, legs: list[Leg], driven: list[int], reasons: dict[
     limbs = [(leg.joints, leg.foot, leg.tip(figure)) for leg in legs]
     limbs += [(arm.joints, arm.hand, data.xipos[arm.hand]) for arm in arms]
     middles = [
-        model.jnt_bodyid[[joints[len(joints) > 3], anatomy.middle_joint(figure, joints, tip)]]
+        model.jnt_bodyid[[joints[len(joints) > 2], anatomy.middle_joint(figure, joints, tip)]]
         for joints, _, tip in limbs
     ]
     ends = [end for _, end, _ in limbs]
@@ -152,6 +163,7 @@ def _describe(figure: Figure, legs: list[Leg], driven: list[int], reasons: dict[
         "anchor": f"The heaviest part of the {'body that carries the arms' if arms else 'trunk'}.",
         "hands": "The ends of the other limbs, left and right.",
         "limbs": "The upper and middle bodies of each limb, which tracking follows too.",
+        "off_ground": "The soles' other geoms span nearly the same area, and fewer contacts train faster.",
         "toes": "These belong to the sole of the foot above them.",
         "standing_height": "Of the root, with the soles on the floor, m.",
         "gait_period": f"Seconds for a stride, as suits hips at {hip_height:.2f} m.",
@@ -159,12 +171,12 @@ def _describe(figure: Figure, legs: list[Leg], driven: list[int], reasons: dict[
         "passive": "The model has no actuator for these, or they follow other joints.",
         "arm_swing": "Each arm swings against its leg, rad per m/s.",
     }
-    require(floor < 0, "The model's limbs do not reach below its root. Add a keyframe named 'home' in which it stands.")
     return {
-        "standing_height": drives.rounded(-floor, 3),
+        "standing_height": drives.rounded(max(-floor, 0.1 * hip_height), 3),
         "anchor": figure.name(anatomy.find_anchor(figure, arms)),
         "feet": tuple(figure.name(leg.foot) for leg in legs),
         "toes": tuple(figure.name(toe) for leg in legs for toe in leg.toes),
+        "off_ground": tuple(geom for leg in legs for geom in collisions.spare_sole_geoms(figure, leg)),
         "hands": tuple(figure.name(arm.hand) for arm in arms),
         "limbs": tuple(dict.fromkeys(figure.name(body) for body in np.concatenate(middles) if body not in ends)),
         "gait_period": round(CONTROL_DT * round(period / CONTROL_DT), 2),
@@ -186,25 +198,6 @@ def _arm_swing(figure: Figure, arms: list[Arm], driven: list[int]) -> dict[str, 
             sense = float(np.sign(data.xaxis[shoulders[0], 1]))
             swing[figure.model.joint(shoulders[0]).name] = -_ARM_SWING * forward * sense
     return swing if len(swing) == 2 else {}
-
-
-def _without_overlaps(robot: Robot, reasons: dict[str, str]) -> Robot:
-    model = robot.physics_model(1)
-    own = model.geom_bodyid > 0
-    kinds, affinities = (np.bitwise_or.reduce(bits[own]) for bits in (model.geom_contype, model.geom_conaffinity))
-    touchy = own & ((model.geom_contype & affinities) | (model.geom_conaffinity & kinds) > 0)
-    meshes = (touchy & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)).sum()
-    pairs = [pair for pair in overlapping_bodies(model, standing_qpos(robot)) if pair[0]]
-    if meshes > _MOST_MESHES:
-        reasons["self_collision"] = f"The model collides {meshes} meshes with each other, which makes training slow."
-        return _changed(robot, self_collision=False)
-    if len(pairs) > len(robot.joint_names):
-        reasons["self_collision"] = f"{len(pairs)} pairs of bodies overlap when the robot stands."
-        return _changed(robot, self_collision=False)
-    reasons["exclude"] = "These overlap when the robot stands, and would push each other apart."
-    return _changed(
-        robot, exclude=tuple((robot.body_names[first], robot.body_names[second]) for first, second in pairs)
-    )
 
 
 def _steadied(robot: Robot, reasons: dict[str, str]) -> Robot:

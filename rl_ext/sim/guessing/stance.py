@@ -11,9 +11,9 @@ from rl_ext.sim.reading.repair import Keyframes
 
 _STANDING = ("knees?_bent|bent_knees?", "^home$", "^stand(ing)?$", "^(home|stand|init|default|nominal|ready|key0)")
 _NOT_STANDING = re.compile(r"down|sit|lie|lying|crouch|hand|foot|fold|prone|supine|recover|sleep|rest", re.IGNORECASE)
-_BIPED_BEND = 0.6  # rad, at the knee.
+_BIPED_BEND = 0.8  # rad, at the knee.
 _MANY_LEGS_BEND = 1.5
-_STRAIGHT = 0.15
+_STRAIGHT = 0.55  # A straighter knee hardly lifts its foot as it bends, so a policy does not find stepping.
 _LIMIT_MARGIN = 0.02  # Of a joint's range.
 
 
@@ -139,6 +139,8 @@ def _bent_knee(figure: Figure, leg: Leg, wanted: float) -> tuple[int, float] | N
     angle = figure.data.qpos[figure.model.jnt_qposadr[knee]]
     sense = np.sign(figure.data.xaxis[knee, 1])
     least, most = np.sort(bend + sense * (np.clip(figure.limits[knee], angle - np.pi, angle + np.pi) - angle))
+    if abs(least + most) > 2 * np.pi:  # The leg is drawn folded, and its bend is a turn off.
+        bend, least, most = np.array([bend, least, most]) - 2 * np.pi * np.sign(bend)
     if abs(least + most) > 1:
         side = np.sign(least + most)
     else:

@@ -20,7 +20,8 @@ def config_text(cfg: RobotCfg, reasons: Mapping[str, str]) -> str:
     for field in fields(cfg):
         name = field.name
         value = data[name]
-        if value == {} or (field.default is not MISSING and value == field.default and name not in _ALWAYS):
+        default = field.default if field.default_factory is MISSING else field.default_factory()
+        if getattr(cfg, name) == default and name not in _ALWAYS:
             continue
         comment = [f"# {line}" for line in textwrap.wrap(_printable(reasons.get(name, "")), _WIDTH)]
         if isinstance(value, dict):

@@ -63,10 +63,11 @@ def _places(spelt: PurePosixPath, folders: Sequence[Path]) -> Iterator[Path]:
 
 def _in_any_case(path: Path) -> Path | None:
     """Models that were made on Windows mix `.STL` and `.stl`."""
-    if path.is_file():
-        return path
-    others = sorted(path.parent.iterdir()) if path.parent.is_dir() else []
-    return next((other for other in others if other.name.lower() == path.name.lower() and other.is_file()), None)
+    try:
+        others = [path] if path.exists() else sorted(path.parent.iterdir())
+        return next((other for other in others if other.name.lower() == path.name.lower() and other.is_file()), None)
+    except OSError:  # Most of the places that are tried do not exist, and some may not be ours to read.
+        return None
 
 
 def _mujoco_reads(suffix: str, data: bytes) -> bool:
