@@ -15,8 +15,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -26,46 +28,79 @@ import tyro
 from rl_ext.cli import main as rl_ext
 from rl_ext.cli.train import open_session
 from rl_ext.motion.sources import load_clips
-from rl_ext.runs.run_folder import open_run
+from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.sim.native import NativeSim
 from rl_ext.tasks.robots import load_robot
 
 SIGNALS = signal.SIGKILL, signal.SIGTERM, signal.SIGINT
+FIRST_FILES = (".lock", "run.json", "config.toml", "motions/*", "checkpoints/*")
 POISONED_SHARE = 0.01
 
 
 def kills(count: int = 30, seed: int = 0) -> None:
-    """Send the three signals in turn. Every other one comes while a checkpoint is being written."""
+    """Kill jobs and give the same command again: half as a run or a chain's stage starts, and half later."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rl_ext.cli.train", "rl_ext.training.train", "torch._dynamo"])
-    rng, tally = random.Random(seed), Counter[str]()
+    context.set_forkserver_preload(["rl_ext.cli.train", "torch._dynamo"])
+    rng = random.Random(seed)
     with tempfile.TemporaryDirectory() as scratch:
-        clip, run = Path(scratch, "clip.npz"), Path(scratch, "run")
-        load_clips(["builtin:walk"], load_robot())[0].save(clip)
-        train = ["train", "g1-track", "--device=cpu", "--threads=1", f"--out={run}"]
-        rl_ext([*train, f"--motion={clip}", "--num-envs=16", "--save-iterations=1", "--iterations=1"])
-        clip.unlink()
-        reached = 1
-        for index in range(count):
-            kill, in_save = SIGNALS[index % 3], index % 2
-            job = context.Process(target=rl_ext, args=([*train, "--resume", "--minutes=10"],))
-            job.start()
-            wait_for(lambda before=reached: open_run(str(run)).iteration > before, job.is_alive, pause=0.2)
-            time.sleep(rng.random())
-            if in_save:
-                wait_for(lambda: any(run.glob("checkpoints/.*.part")), job.is_alive, pause=0)
-            os.kill(job.pid, kill)
-            job.join()
-            assert job.exitcode == (-kill if kill == signal.SIGKILL else 130), job.exitcode
-            tally["drafts left by a cut write"] += len(drafts := list(run.glob("checkpoints/.*.part")))
-            for draft in drafts:  # Or the next wait would take it for a save.
-                draft.unlink()
-            assert open_run(str(run)).iteration > reached
-            reached = open_run(str(run)).iteration
-            tally[f"{kill.name} {'during a save' if in_save else 'at random'}"] += 1
-        rl_ext([*train, "--resume", "--iterations=1"])
-        assert open_run(str(run)).iteration == reached + 1
-    print(f"The run opened and resumed after each of {count} kills: {dict(tally)}")
+        clip = Path(scratch, "mine.npz")
+        walk = load_clips(["builtin:walk"], load_robot())[0]
+        replace(walk, qpos=walk.qpos[:100]).save(clip)
+        tally = Counter[str]()
+        for index in range(count // 2):
+            tally[kill_at_the_start(context, Path(scratch, f"early_{index}"), clip, index)] += 1
+        tally.update(kill_later(context, Path(scratch, "late"), clip, count - count // 2, rng))
+    print(f"The same command went on, on its own clip, after each of {count} kills: {dict(tally)}")
+
+
+def kill_at_the_start(context: Any, out: Path, clip: Path, index: int) -> str:
+    """Kill as soon as one of the first files appears, then finish. Return what was killed."""
+    common = [f"--motion={clip}", "--num-envs=8", "--device=cpu", f"--out={out}", *["--resume"] * (index % 2)]
+    stage = (None, "g1-track", "g1-vae")[index % 3]
+    if stage:
+        command = ["chain", "vae", "--minutes=0.002", *common]
+    else:
+        command = ["train", "g1-track", "--iterations=3", "--threads=1", *common]
+    run = out / stage if stage else out
+    sign = FIRST_FILES[index // 3 % len(FIRST_FILES)]
+    job = context.Process(target=rl_ext, args=(command,))
+    job.start()
+    wait_for(lambda: any(run.glob(sign)), job.is_alive, pause=0.001)
+    job.kill()
+    job.join()
+    rl_ext(command)
+    assert open_run(out).is_finished
+    assert [stored.name for stored in RunFolder(run).clips()] == [clip.stem]
+    return f"as {f'the stage {stage}' if stage else 'a run'} starts"
+
+
+def kill_later(context: Any, run: Path, clip: Path, count: int, rng: random.Random) -> Iterator[str]:
+    """Send the three signals in turn. Every other one comes while a checkpoint is being written."""
+    command = ["train", "g1-track", f"--motion={clip}", "--num-envs=16", "--save-iterations=1", "--minutes=60"]
+    command += ["--device=cpu", "--threads=1", f"--out={run}"]
+    reached = 0
+    for index in range(count):
+        kill = SIGNALS[index % 3]
+        in_save = index % 2
+        job = context.Process(target=rl_ext, args=(command,))
+        job.start()
+        wait_for(lambda before=reached: newest(run) > before, job.is_alive, pause=0.1)
+        time.sleep(rng.random())
+        if in_save:
+            wait_for(lambda: any(run.glob("checkpoints/.*.part")), job.is_alive, pause=0)
+        os.kill(job.pid, kill)
+        job.join()
+        assert job.exitcode == (-kill if kill == signal.SIGKILL else 130), job.exitcode
+        for draft in run.glob("checkpoints/.*.part"):  # Or the next wait would take it for a save.
+            draft.unlink()
+        assert open_run(run).iteration > reached
+        assert [stored.name for stored in RunFolder(run).clips()] == [clip.stem]
+        reached = open_run(run).iteration
+        yield f"{kill.name} {'during a save' if in_save else 'at random'}"
+
+
+def newest(run: Path) -> int:
+    return max((int(path.stem.partition("_")[2]) for path in RunFolder(run).checkpoints()), default=0)
 
 
 def wait_for(condition: Callable[[], bool], alive: Callable[[], bool], pause: float) -> None:

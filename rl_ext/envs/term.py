@@ -166,7 +166,7 @@ class Missing(Term):
     def advice(self) -> str:
         package = str(self.stored["kind"]).partition(":")[0]
         if package == "__main__":
-            return f"{self.stored['kind']} is not defined here. It came from a notebook: run its cell, then use rl_ext.api."
+            return f"{self.stored['kind']} is not defined here. Run its notebook's cell, then use rl_ext.api."
         return (
             f"{self.stored['kind']} is not defined here. If you trust it, install the package {package}, "
             f"or add --import with the module or file that defines it, such as --import {package}.py"
