@@ -1,6 +1,7 @@
 """An rsl_rl plugin for humanoid motion learning."""
 
-from importlib import import_module
+import re
+from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,8 +31,29 @@ _MODULES = {
 }
 __all__ = list(_MODULES)
 
+_SUPPORTED = (
+    "It needs rsl-rl-lib from 5.4.2 to 6.x, as in mjlab 1.6 and Isaac Lab 3.0. Isaac Lab 2 and legged_gym are too old."
+)
+
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"rl_ext has no {name!r}. Its classes are: {', '.join(_MODULES)}.")
-    return getattr(import_module(_MODULES[name]), name)
+    try:
+        return getattr(import_module(_MODULES[name]), name)
+    except ImportError as error:  # A copy of rsl_rl that pip does not know has no version to check.
+        if (error.name or "").partition(".")[0] != "rsl_rl":
+            raise
+        raise ImportError(f"rl_ext cannot use the rsl_rl that is on the path ({error}). {_SUPPORTED}") from None
+
+
+def _check_rsl_rl() -> None:
+    """Refuse an unsupported version here, since an old runner fails obscurely before it reaches any class of ours."""
+    for installed in metadata.distributions(name="rsl-rl-lib"):
+        numbers = tuple(map(int, re.findall(r"\d+", installed.version)[:3]))
+        if not (5, 4, 2) <= numbers < (7,):
+            raise ImportError(f"rl_ext cannot use rsl-rl-lib {installed.version}. {_SUPPORTED}")
+        break  # Python imports the first on the path.
+
+
+_check_rsl_rl()

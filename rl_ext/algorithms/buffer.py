@@ -100,6 +100,12 @@ class RolloutBuffer:
         steps = torch.arange(self.num_transitions_per_env, device=columns.device)
         return (steps[:, None] * (self.capacity * self.num_envs) + columns).flatten()
 
+    def minibatches(self, columns: Tensor, count: int, order: Tensor | None) -> list[Tensor]:
+        """Split an epoch's columns into flat indices: steps shuffled by `order`, or without one whole columns."""
+        parts = columns if order is None else self.rows_of(columns)[order]
+        batches = parts.tensor_split([i * len(parts) // count for i in range(1, count)])
+        return [self.rows_of(batch) if order is None else batch for batch in batches]
+
     def batch(self, rows: Tensor, names: Iterable[str], recurrent: bool) -> Batch:
         """Gather the observations and the named fields. For recurrent models `rows` must come from `rows_of`."""
         obs = gather(self.obs, rows)

@@ -1,12 +1,12 @@
 """Refusals at construction, for settings that do not fit the models or the environment."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+
+from rsl_rl.algorithms import PPO
 
 from rl_ext.algorithms.optimizers import OPTIMIZERS
+from rl_ext.algorithms.settings import Settings
 from rl_ext.errors import require
-
-if TYPE_CHECKING:
-    from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 
 STOCK_OPTIMIZERS = ("adam", "adamw", "sgd", "rmsprop")
 
@@ -18,26 +18,38 @@ def check_optimizer(name: str) -> None:
     )
 
 
-def check_algorithm(alg: "PPOVtrace") -> None:
-    settings, envs = alg.settings, alg.storage.num_envs
-    require(alg.actor.distribution is not None, "The actor cannot explore. Give it a distribution_cfg.")
-    require(alg.schedule in ("fixed", "adaptive"), f"Unknown schedule {alg.schedule!r}. Choose fixed or adaptive.")
-    require(alg.num_learning_epochs >= 1, f"num_learning_epochs must be at least 1, got {alg.num_learning_epochs}.")
-    most, unit = (envs, "environments") if alg._is_recurrent else (envs * alg.storage.num_transitions_per_env, "steps")
+def check_schedule(schedule: str, settings: Settings) -> None:
+    require(schedule in ("fixed", "adaptive"), f"Unknown schedule {schedule!r}. Choose fixed or adaptive.")
     require(
-        1 <= alg.num_mini_batches <= most,
-        f"num_mini_batches must be from 1 to {most}, the {unit} in a rollout, got {alg.num_mini_batches}.",
+        schedule == "fixed" or not settings.moves_rate,
+        "final_rate and max_kl set the learning rate, and so does the adaptive schedule. Set schedule='fixed'.",
     )
+
+
+def check_batches(ppo: PPO, is_recurrent: bool) -> None:
+    require(ppo.num_learning_epochs >= 1, f"num_learning_epochs must be at least 1, got {ppo.num_learning_epochs}.")
+    unit = "environments" if is_recurrent else "steps"
+    most = ppo.storage.num_envs * (1 if is_recurrent else ppo.storage.num_transitions_per_env)
     require(
-        not (alg._is_discrete and alg.symmetry and alg.symmetry.use_mirror_loss),
+        1 <= ppo.num_mini_batches <= most,
+        f"num_mini_batches must be from 1 to {most}, the {unit} in a rollout, got {ppo.num_mini_batches}.",
+    )
+
+
+def check_actor(ppo: PPO, is_discrete: bool) -> None:
+    require(ppo.actor.distribution is not None, "The actor cannot explore. Give it a distribution_cfg.")
+    require(
+        not (is_discrete and ppo.symmetry and ppo.symmetry.use_mirror_loss),
         "The mirror loss compares mean actions, which discrete ones lack. Set use_data_augmentation in its place.",
     )
-    if settings.estimator == "group":
-        require(
-            envs % settings.group_size == 0,
-            f"{envs} environments do not split into groups of {settings.group_size}. Change group_size or their count.",
-        )
-        require(
-            settings.diversity_obs in (None, *alg._obs_groups),
-            f"diversity_obs={settings.diversity_obs!r} is not among the groups: {', '.join(alg._obs_groups)}.",
-        )
+
+
+def check_groups(settings: Settings, num_envs: int, obs_groups: Sequence[str]) -> None:
+    require(
+        num_envs % settings.group_size == 0,
+        f"{num_envs} environments do not split into groups of {settings.group_size}. Change group_size or their count.",
+    )
+    require(
+        settings.diversity_obs in (None, *obs_groups),
+        f"diversity_obs={settings.diversity_obs!r} is not among the groups: {', '.join(obs_groups)}.",
+    )

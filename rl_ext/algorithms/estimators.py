@@ -24,10 +24,20 @@ class Steps(NamedTuple):
 
 def estimate(steps: Steps, settings: Settings, gamma: float, lam: float) -> tuple[Tensor, Tensor]:
     """Return the critic's targets, and advantages over the critic."""
+    # A step with a non-finite reward gets no error, and the trace stops before it.
+    broken = ~steps.rewards.isfinite()
+    steps = steps._replace(rewards=steps.rewards.where(~broken, steps.values), terminated=steps.terminated | broken)
+    caps = {"rho_bar": settings.rho_bar, "c_bar": settings.c_bar}
     if settings.estimator != "vtrace" or not settings.vtrace_correction:
-        lam = lam if settings.estimator == "vtrace" else 1.0
-        return vtrace(*steps._replace(log_rhos=torch.zeros_like(steps.log_rhos)), gamma=gamma, lam=lam)
-    return vtrace(*steps, gamma=gamma, lam=lam, rho_bar=settings.rho_bar, c_bar=settings.c_bar)
+        steps = steps._replace(log_rhos=torch.zeros_like(steps.log_rhos))
+        caps = {}
+    if settings.estimator != "vtrace":
+        lam = 1.0
+    returns, advantages = vtrace(*steps, gamma=gamma, lam=lam, **caps)
+    actors_lam = lam ** (settings.lam_power or 1)
+    if actors_lam != lam:
+        _, advantages = vtrace(*steps, gamma=gamma, lam=actors_lam, **caps)
+    return returns, advantages
 
 
 def usable_steps(dones: Tensor, settings: Settings) -> Tensor:

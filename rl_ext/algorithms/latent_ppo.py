@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rl_ext.algorithms.buffer import Batch, Tensors
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
+from rl_ext.algorithms.settings import AS_IN_PPO
 from rl_ext.errors import require
 from rl_ext.models.latent_actor import LatentActor
 
@@ -38,6 +39,8 @@ class LatentPPO(PPOVtrace):
         require(
             actor.anchor or not prior_kl_coef, "prior_kl_coef needs the frozen prior. Give the actor keep_anchor=True."
         )
+        # What replay switches on is measured on plain actors only, and a latent policy collapses at a large KL.
+        kwargs |= {name: value for name, value in AS_IN_PPO.items() if kwargs.get(name) is None}
         super().__init__(actor, *args, **kwargs)
         require(self.settings.use_critic or not critic_warmup, "critic_warmup needs use_critic=True.")
         self.critic_warmup, self.prior_kl_coef = critic_warmup, prior_kl_coef

@@ -14,7 +14,7 @@ def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> tu
     return -torch.min(advantages * ratios, advantages * clipped).mean(), (clipped != ratios).float().mean()
 
 
-def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
+def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: Tensor | None) -> Tensor:
     """Return the squared error. With `clip`, moving further than that from `old_values` gains nothing."""
     errors = (values - returns).square()
     if clip is not None:

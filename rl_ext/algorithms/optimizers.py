@@ -30,6 +30,11 @@ class Soap(torch.optim.Optimizer):
         self._dtype = torch.bfloat16 if mixed_precision else torch.float32
         self._forget_graph()
 
+    @property
+    def is_warming_up(self) -> bool:
+        """Whether steps are still shorter than the rate asks for."""
+        return self.param_groups[0]["steps"] < _WARM_UP_STEPS
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._forget_graph()

@@ -1,27 +1,30 @@
 """PPO that also learns from stale rollouts, corrected by V-trace."""
 
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields
 from typing import Any
 
 import torch
 from rsl_rl.algorithms import PPO
 from rsl_rl.env import VecEnv
-from rsl_rl.models import CNNModel, MLPModel, RNNModel
+from rsl_rl.models import MLPModel
 from rsl_rl.modules import EmpiricalNormalization
 from rsl_rl.storage import RolloutStorage
 from tensordict import TensorDict
 from torch import Tensor
 
-from rl_ext.algorithms import compat, estimators, losses, targets
+from rl_ext.algorithms import checkpoints, checks, compat, estimators, losses
 from rl_ext.algorithms.buffer import TARGETS, Batch, RolloutBuffer, Tensors
-from rl_ext.algorithms.checks import check_algorithm, check_optimizer
 from rl_ext.algorithms.gaussian import sample_without_waiting
-from rl_ext.algorithms.learner import Learner
-from rl_ext.algorithms.optimizers import OPTIMIZERS
+from rl_ext.algorithms.learner import Learner, mean_of_finite
+from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
+from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
+from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import Settings, resolve
+from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
+from rl_ext.algorithms.targets import Targets
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
 
@@ -46,33 +49,38 @@ class PPOVtrace(PPO):
         **kwargs: Any,
     ) -> None:
         ours = {field.name: kwargs.pop(field.name) for field in fields(Settings) if field.name in kwargs}
-        self.settings = resolve(Settings(**ours))
-        check_optimizer(optimizer)
+        settings = resolve(Settings(**ours))
+        checks.check_optimizer(optimizer)
         kwargs["optimizer"] = "adam" if optimizer in OPTIMIZERS else optimizer
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
+        self._stock_optimizer = self.optimizer
         if optimizer in OPTIMIZERS:
             models = [self.actor, self.critic]
             self.optimizer = OPTIMIZERS[optimizer](models, self.learning_rate, use_mixed_precision)
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
+        self.progress: float | None = None  # The share of the run that is done, for a runner that counts it itself.
+        self.rates = RateState()
+        self._configured_rate = self.learning_rate
         self._obs_groups = list(map(str, storage.observations.keys()))
-        listed = [*getattr(critic, "obs_groups", []), *getattr(critic, "obs_groups_2d", [])]
-        # Any other kind of critic may read groups that it does not list.
-        self._critic_groups = listed if type(critic) in (MLPModel, RNNModel, CNNModel) else self._obs_groups
+        self._critic_groups = groups_read_by(critic, self._obs_groups)
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
-        self._on_host = torch.device(self.device).type == "cpu"
         self._clone_states: Callable[[Tensor], TensorDict] | None = None
+        self._max_iterations: int | None = None
         self._data_stats: Tensors = {}
-        self._configure(self.settings)
+        checks.check_actor(self, self._is_discrete)
+        self._configure(settings)
+        warn_of_unused(Settings(**ours), self._adapts_rate)
         assert actor.distribution is not None
         sample_without_waiting(actor.distribution)
-        self.learner = Learner(self)
+        self.learner = Learner(self, self._loss)
 
     @staticmethod
     def construct_algorithm(obs: TensorDict, env: VecEnv, cfg: dict, device: str) -> PPO:
-        """Build as `PPO` does, and connect the environment's `clone_states` for the group estimator."""
+        """Build as `PPO` does, and take the run's length and the environment's `clone_states`."""
         alg = PPO.construct_algorithm(obs, env, cfg, device)
         assert isinstance(alg, PPOVtrace)
+        alg._max_iterations = cfg.get("max_iterations")
         if hook := getattr(env, "clone_states", None):
             alg._clone_states = lambda sources: hook(sources.to(env.device)).to(device)
         alg._require_clone_hook()
@@ -95,10 +103,9 @@ class PPOVtrace(PPO):
         return bool(self.settings.refresh_targets)
 
     def set_learning_rate(self, learning_rate: float) -> None:
-        """Set the rate of every parameter group."""
-        self.learning_rate = learning_rate
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+        """Replace the configured rate. The schedule and the rate rules go on from the new one."""
+        self._configured_rate = learning_rate
+        self._use_rate(learning_rate)
 
     @torch.no_grad()
     def act(self, obs: TensorDict) -> Tensor:
@@ -142,44 +149,61 @@ class PPOVtrace(PPO):
     def compute_returns(self, obs: TensorDict) -> None:
         """Close the rollout, and compute the targets of the coming update."""
         self.storage.finish(obs)
-        self._data_stats = targets.start_update(self, newest_is_fresh=True)
+        self._data_stats = self._targets.start_update(newest_is_fresh=True)
 
     def add_rollout(self, source: RolloutBuffer) -> None:
         """In place of collecting and `compute_returns`, take the newest rollout that another copy has finished."""
         require(self.settings.estimator == "vtrace", "Only estimator='vtrace' can learn from another policy's rollout.")
         self.storage.append(source)
-        self._data_stats = targets.start_update(self, newest_is_fresh=False)
+        self._data_stats = self._targets.start_update(newest_is_fresh=False)
 
     def update(self) -> Any:
         """Learn from the kept rollouts, and return losses and statistics as the installed `PPO` does."""
-        metrics = {**self.learner.run(), **self._data_stats}
+        if self.settings.moves_rate:
+            self._follow_rate_rules()
+        metrics = {**self._learn(), **self._data_stats}
         metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
         # Only now, so that the policy that collected a rollout is the one that its update starts from.
-        self.learner.update_normalizers()
+        self._update_normalizers()
         numbers = dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
+        self.rates.updates += 1
+        self.rates.last_kl = numbers["Policy/kl"]
+        _warn_of_non_finite(numbers)
         stats = {"Optimizer/learning_rate": self.learning_rate, **{k: v for k, v in numbers.items() if "/" in k}}
         if self.rnd:
             stats["Rnd/rnd_weight"] = self.rnd.weight
         return compat.update_result({k: v for k, v in numbers.items() if "/" not in k}, stats)
 
     def save(self) -> dict:
-        """Return PPO's checkpoint, with our settings under "rl_ext". Kept rollouts are left out."""
-        ours = {"settings": asdict(self.settings), "return_normalizer": self.return_normalizer.state_dict()}
-        return {**super().save(), "rl_ext": ours}
+        """Return a checkpoint that `PPO` loads too, with our part under "rl_ext". Kept rollouts are left out."""
+        saved = super().save()
+        if isinstance(self.optimizer, Soap):
+            saved["optimizer_state_dict"] = checkpoints.beside_stock_state(self.optimizer, self._stock_optimizer)
+        saved["rl_ext"] = {
+            "settings": asdict(self.settings),
+            "return_normalizer": self.return_normalizer.state_dict(),
+            "return_spread": self._targets.spread,
+            "rates": asdict(self.rates),
+        }
+        return saved
 
     def load(self, loaded_dict: dict, load_cfg: dict | None, strict: bool) -> bool:
         """Load our or PPO's checkpoint. A resumed run keeps its settings, unless `load_cfg["settings"]` is False."""
+        if load_cfg is None or load_cfg.get("optimizer"):
+            state = checkpoints.state_for(self.optimizer, loaded_dict["optimizer_state_dict"])
+            loaded_dict = {**loaded_dict, "optimizer_state_dict": state}
         resumes = super().load(loaded_dict, load_cfg, strict)
         self.learning_rate = float(self.learning_rate)
         self.storage.clear()
-        if ours := loaded_dict.get("rl_ext"):
-            if load_cfg is None or load_cfg.get("critic"):
-                self.return_normalizer.load_state_dict(ours["return_normalizer"])
-            changed = {k: v for k, v in ours["settings"].items() if getattr(self.settings, k, v) != v}
-            if changed and (load_cfg or {}).get("settings", resumes):
-                warnings.warn(f"Resuming with the checkpoint's {changed}, not the configured values.", stacklevel=2)
-                self._configure(resolve(Settings(**asdict(self.settings) | changed)))
-                self._require_clone_hook()
+        ours = loaded_dict.get("rl_ext", {})
+        if resumes:
+            self.rates = RateState(**ours.get("rates", {"updates": checkpoints.updates_done(loaded_dict)}))
+        if ours and (load_cfg or {}).get("settings", resumes):
+            self._configure(checkpoints.resumed_settings(self.settings, ours["settings"]))
+            self._require_clone_hook()
+        if ours and (load_cfg is None or load_cfg.get("critic")):
+            self.return_normalizer.load_state_dict(ours["return_normalizer"])
+            self._targets.spread = ours.get("return_spread", 1.0) if self.settings.scale_critic else 1.0
         return resumes
 
     def _configure(self, settings: Settings) -> None:
@@ -187,12 +211,85 @@ class PPOVtrace(PPO):
         steps, envs = self.storage.num_transitions_per_env, self.storage.num_envs
         self.storage = RolloutBuffer(steps, envs, self.replay_rollouts, self.device)
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
-        check_algorithm(self)
-        self._batch_size = steps * envs // self.num_mini_batches
+        checks.check_schedule(self.schedule, settings)
+        checks.check_batches(self, self._is_recurrent)
+        if settings.estimator == "group":
+            checks.check_groups(settings, envs, self._obs_groups)
+        choices = self.actor.distribution.output_dim if self._is_discrete else None  # type: ignore[union-attr]
+        self._targets = Targets(
+            self, self.storage, settings, self._score, self._critic_groups, self.return_normalizer, choices
+        )
+
+    def _learn(self) -> Tensors:
+        """Take one update's gradient steps. Only the adaptive rate and recurrent models wait for the GPU here."""
+        learner, history = self.learner, []
+        learner.entropy_coef.fill_(self.entropy_coef)
+        learner.value_clip.fill_(self.clip_param * self._targets.spread)
+        for rows in self._minibatches():
+            metrics = learner.gradient_fn(rows)
+            history.append(torch.stack(list(metrics.values())))
+            if self._adapts_rate:
+                self._adapt_rate(metrics["Policy/kl"])
+            if not learner.on_host or metrics["finite"]:
+                learner.step(self._critic_factor(), self._targets.spread)
+        return mean_of_finite(history, list(metrics))
+
+    def _minibatches(self) -> Iterator[Tensor]:
+        buffer = self.storage
+        size = buffer.num_envs * buffer.num_transitions_per_env
+        order = None
+        if not self._is_recurrent:
+            order = torch.randperm(size, generator=self.learner.generator, device=self.device)
+        for epoch, columns in enumerate(buffer.plan(self.num_learning_epochs)[0].to(self.device)):
+            if epoch > 0 and self.refresh_targets:
+                self._targets.refresh(columns)
+            yield from buffer.minibatches(columns, self.num_mini_batches, order)
+
+    def _update_normalizers(self) -> None:
+        buffer = self.storage
+        steps = slice(-1 - self.learner.normalizer_steps, -1)
+        obs = {name: stored[steps, buffer.columns_of(0)].flatten(0, 1) for name, stored in buffer.obs.items()}
+        for model in (self._raw_actor, self._raw_critic, *([self.rnd] if self.rnd else [])):
+            update_normalizer(model, obs, groups_normalized_by(model, self._obs_groups), self.is_multi_gpu)
 
     @property
     def _adapts_rate(self) -> bool:
         return self.schedule == "adaptive" and self.desired_kl is not None
+
+    def _use_rate(self, rate: float) -> None:
+        self.learning_rate = rate
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+    def _adapt_rate(self, kl: Tensor) -> None:
+        """Apply rsl_rl's rule. Every rank sees the same mean, so all reach the same rate."""
+        if self.is_multi_gpu:
+            kl = kl / self.gpu_world_size
+            torch.distributed.all_reduce(kl)
+        rate = adapted_rate(self.learning_rate, kl.item(), self.desired_kl * (self.settings.kl_scale or 1))
+        # SOAP's first steps are short by design, so their small KL is no reason to raise the rate.
+        if rate < self.learning_rate or not (isinstance(self.optimizer, Soap) and self.optimizer.is_warming_up):
+            self._use_rate(rate)
+
+    def _follow_rate_rules(self) -> None:
+        settings, rates, progress = self.settings, self.rates, self.progress
+        if progress is None:
+            length = settings.anneal_iterations or self._max_iterations
+            require(length or settings.final_rate == 1, "final_rate needs the run's length. Set anneal_iterations.")
+            progress = rates.updates / length if length and settings.final_rate != 1 else 0.0
+        rates.limit_kl(settings.max_kl or math.inf, progress)
+        if self.is_multi_gpu:
+            shared = torch.tensor(rates.kl_factor, device=self.device)
+            torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
+            rates.kl_factor = shared.item()
+        self._use_rate(self._configured_rate * annealed_share(settings.final_rate, progress) * rates.kl_factor)
+
+    def _critic_factor(self) -> float:
+        """Return the critic's rate over the actor's."""
+        factor = self.rates.critic_factor(self.settings)
+        if self.settings.hold_critic_rate and self._adapts_rate and 0 < self.learning_rate < self._configured_rate:
+            factor *= self._configured_rate / self.learning_rate
+        return factor
 
     def _sample(self, obs: TensorDict) -> tuple[Tensor, Tensors]:
         """Return the environment's actions, and what to store of them: "actions", "log_probs" and anything else."""
@@ -212,12 +309,17 @@ class PPOVtrace(PPO):
             self.actor(batch.observations, stochastic_output=True)
         return self.actor.get_output_log_prob(actions).flatten().float()
 
+    def _score(self, rows: Tensor) -> Tensors:
+        batch = self.storage.batch(rows, self._action_fields, self.actor.is_recurrent)
+        return {"old_log_probs": self._log_probs(batch), **self._distribution_params()}
+
     def _loss_fields(self) -> list[str]:
         params = [name for name in self.storage.fields if name.startswith("params")] if self._adapts_rate else []
         return [*self._action_fields, *TARGETS, *params]
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
+    def _loss(self, rows: Tensor) -> tuple[Tensor, Tensors]:
         """Return the whole loss and its metrics. Names with a slash are statistics; the others are losses."""
+        batch = self.storage.batch(rows, self._loss_fields(), self._is_recurrent)
         obs, size = batch.observations, len(batch.observations)
         if self.normalize_advantage_per_mini_batch:
             batch.fields["advantages"] = estimators.weigh_advantages(
@@ -229,7 +331,7 @@ class PPOVtrace(PPO):
         if self.settings.use_critic:
             sequences = batch.sequences if self.critic.is_recurrent else None
             values = sequences.run(self.critic, "critic") if sequences else self.critic(batch.observations)
-            clip = self.clip_param if self.use_clipped_value_loss else None
+            clip = self.learner.value_clip if self.use_clipped_value_loss else None
             metrics["value"] = losses.value_loss(
                 values.flatten(), batch.fields["values"], batch.fields["returns"], clip
             )
@@ -274,3 +376,11 @@ class PPOVtrace(PPO):
         clone_state(self.actor, leaders)
         clone_state(self.critic, leaders)
         return self._clone_states(leaders)
+
+
+def _warn_of_non_finite(numbers: dict[str, float]) -> None:
+    # The texts hold no count, so that Python shows each only once.
+    if numbers["Policy/non_finite_rewards"]:
+        warnings.warn("The environment gave NaN or infinite rewards. Those steps are left out.", stacklevel=3)
+    if numbers["Optimizer/skipped_steps"]:
+        warnings.warn("Minibatches with non-finite gradients were skipped. Check the observations.", stacklevel=3)

@@ -1,8 +1,9 @@
 """What `PPOVtrace` adds to PPO's arguments."""
 
 import math
+import warnings
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from rl_ext.errors import require
 
@@ -11,9 +12,31 @@ Estimator = Literal["vtrace", "monte_carlo", "group"]
 DEFAULT_REPLAY_ROLLOUTS = 2
 DEFAULT_REFRESH_TARGETS = False
 
+# The two sets of defaults for the settings that replay switches on.
+AS_IN_PPO: dict[str, Any] = {"kl_scale": 1.0, "lam_power": 1.0, "hold_critic_rate": False, "scale_critic": False}
+WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "lam_power": 2.0, "hold_critic_rate": True, "scale_critic": True}
+
 
 @dataclass(kw_only=True)
-class Settings:
+class RateSettings:
+    """Rules for the learning rate, all off by default. Like `schedule`, they come from the config on a resume too."""
+
+    final_rate: float = 1.0
+    """Share of the learning rate that is left at the end. It falls over the second half. For a fixed schedule."""
+    anneal_iterations: int | None = None
+    """The length of the run, for `final_rate`. None takes the runner config's max_iterations."""
+    max_kl: float | None = None
+    """The rate is held back while the KL of an update is above this. For a fixed schedule."""
+    critic_boost: float = 1.0
+    """The critic starts at this multiple of its rate, and is back at its rate after 130 updates."""
+
+    @property
+    def moves_rate(self) -> bool:
+        return self.final_rate != 1 or self.max_kl is not None
+
+
+@dataclass(kw_only=True)
+class Settings(RateSettings):
     """The settings, their defaults and their limits. The hosts' config classes take their fields from here."""
 
     rho_bar: float = 1.0
@@ -24,6 +47,14 @@ class Settings:
     """How many of the latest rollouts each update learns from. None takes the estimator's default."""
     refresh_targets: bool | None = None
     """Redo targets and advantages before each epoch. None takes the estimator's default."""
+    kl_scale: float | None = None
+    """The adaptive rate aims at this multiple of `desired_kl`. None takes 3 with replay, and 1 without."""
+    lam_power: float | None = None
+    """The actor's advantages decay with `lam` to this power. None takes 2 with replay, and 1 without."""
+    hold_critic_rate: bool | None = None
+    """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
+    scale_critic: bool | None = None
+    """The value clip and the critic's last layer's rate grow with the returns' deviation. None is True with replay."""
     weight_cap: float = 2.0
     """Cap on a stale sample's importance weight in the policy loss."""
     vtrace_correction: bool = True
@@ -43,7 +74,7 @@ class Settings:
 
 
 def resolve(settings: Settings) -> Settings:
-    """Fill in the defaults that depend on the estimator, and refuse what cannot be right."""
+    """Fill in the defaults that depend on other settings, and refuse what cannot be right."""
     names = get_args(Estimator)
     require(settings.estimator in names, f"Unknown estimator {settings.estimator!r}. Choose from: {', '.join(names)}.")
     corrects = settings.estimator == "vtrace"
@@ -66,6 +97,36 @@ def resolve(settings: Settings) -> Settings:
         settings.use_critic or not settings.normalize_returns,
         "normalize_returns scales the critic's targets, so it needs use_critic=True.",
     )
+    defaults = WITH_REPLAY if replay > 1 else AS_IN_PPO
+    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    settings = replace(settings, replay_rollouts=replay, refresh_targets=refresh, **unset)
+    _check_limits(settings)
+    return settings
+
+
+def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
+    """Name each setting that was changed, and that the others leave without effect."""
+    needs = {
+        "estimator='vtrace'": (
+            given.estimator == "vtrace",
+            ("rho_bar", "c_bar", "weight_cap", "vtrace_correction", "lam_power"),
+        ),
+        "estimator='group'": (given.estimator == "group", ("group_size", "diversity_power", "diversity_obs")),
+        "schedule='adaptive'": (adapts_rate, ("kl_scale", "hold_critic_rate")),
+        "use_critic=True": (given.use_critic, ("critic_boost", "scale_critic")),
+        "final_rate or max_kl": (given.moves_rate, ("anneal_iterations",)),
+    }
+    for need, (is_met, names) in needs.items():
+        for name in () if is_met else names:
+            if getattr(given, name) not in (getattr(Settings, name), AS_IN_PPO.get(name)):
+                warnings.warn(f"{name} has no effect without {need}.", stacklevel=3)
+
+
+def _check_limits(settings: Settings) -> None:
+    for name in ("kl_scale", "lam_power", "anneal_iterations", "max_kl", "critic_boost"):
+        value = getattr(settings, name)
+        require(value is None or 0 < value < math.inf, f"{name} must be finite and above 0, got {value}.")
+    require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
     require(
         0 < settings.c_bar <= settings.rho_bar,
         f"Need 0 < c_bar <= rho_bar, got c_bar={settings.c_bar} and rho_bar={settings.rho_bar}.",
@@ -76,4 +137,3 @@ def resolve(settings: Settings) -> Settings:
         0 <= settings.diversity_power < math.inf,
         f"diversity_power must be finite and at least 0, got {settings.diversity_power}.",
     )
-    return replace(settings, replay_rollouts=replay, refresh_targets=refresh)

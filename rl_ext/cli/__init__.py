@@ -34,6 +34,8 @@ _GROUPS = {"motion": _MOTION_COMMANDS, "robot": _ROBOT_COMMANDS}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("error: The commands need Python 3.11 or newer. On 3.10 only the algorithms work, through class_name.")
     try:
         _dispatch("rl-ext", _COMMANDS, list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.

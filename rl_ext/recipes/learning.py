@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from rl_ext.algorithms.settings import AS_IN_PPO
 from rl_ext.errors import require
 from rl_ext.schema import Checked
 
@@ -25,7 +26,7 @@ class NetworkCfg(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class PPOCfg(Checked):
-    """Arguments of `PPOVtrace`, and the schedule of its critic's rate."""
+    """Arguments of `PPOVtrace`."""
 
     optimizer: Optimizer = "soap"
     learning_rate: float = 1.5e-3
@@ -67,9 +68,8 @@ class PPOCfg(Checked):
         require(self.entropy_coef >= 0, "algorithm.entropy_coef must not be negative.")
 
     def as_rsl_rl(self) -> dict[str, Any]:
-        arguments = asdict(self)
-        del arguments["critic_boost"]  # A schedule, which the runner follows.
-        return {"class_name": "rl_ext:PPOVtrace", **arguments}
+        # The recipes are tuned without what replay switches on for a host's config.
+        return {"class_name": "rl_ext:PPOVtrace", **AS_IN_PPO, **asdict(self)}
 
 
 def gaussian(init_std: float | None) -> dict[str, Any]:

@@ -17,20 +17,17 @@ from torch import distributed
 from torch.utils.tensorboard import SummaryWriter
 
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
+from rl_ext.algorithms.rates import annealed_share
 from rl_ext.console import notify
 from rl_ext.envs.gym_env import GymEnv
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.errors import require
-from rl_ext.recipes.learning import PPOCfg
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.runs.checkpoint import Progress
 from rl_ext.sim.placement import Placement
 from rl_ext.training.collection import Collector, OverlappedCollector
 from rl_ext.training.graphed_update import capture_gradients
 
-_KL_FACTOR_STEP = 1.03
-_LEAST_KL_FACTOR = 0.02
-_BOOST_ITERATIONS = 130  # A fast critic speeds up the start, and after that costs accuracy.
 _NORMALIZER_ROWS = 1024  # Observations that an update's normalisers need. More cost time and tell them nothing new.
 
 Logger = Literal["tensorboard", "wandb"]
@@ -89,7 +86,8 @@ class Runner(OnPolicyRunner):
                 self.progress.steps += self.recipe.steps_per_env * self.env.num_envs * self.gpu_world_size
                 self.progress.seconds = time.perf_counter() - began
                 stats |= self.env.report()
-                self._limit_kl(stats.get("Policy/kl", 0.0))
+                if isinstance(self.alg, PPOVtrace):
+                    self.progress.kl_factor = self.alg.rates.kl_factor
                 count = self.progress.iterations
                 with redirect_stdout(io.StringIO()):
                     self.logger.log(count, 0, count, self.collect_seconds, learn_seconds, losses, stats)
@@ -116,6 +114,11 @@ class Runner(OnPolicyRunner):
             loaded["rl_ext"] = loaded["rl_ext"] | {"settings": {}}
         self.alg.load(loaded, None, strict=True)
         self.progress = Progress(**state["progress"])
+        if isinstance(self.alg, PPOVtrace):
+            self.alg.rates.updates = self.progress.iterations
+            self.alg.rates.kl_factor = self.progress.kl_factor
+            if self.alg.schedule == "fixed" and not self.alg.settings.moves_rate:
+                self.alg.set_learning_rate(self._first_rate)  # The checkpoint's may be an annealed one.
         for name, value in self._statistics.items():
             stored = state["statistics"].get(name)
             if stored is not None and stored.shape == value.shape:
@@ -134,6 +137,8 @@ class Runner(OnPolicyRunner):
         cfg: dict[str, Any] = self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
         if cfg["algorithm"]["use_mixed_precision"] is None:  # Settled here, since a run may resume on another machine.
             cfg["algorithm"]["use_mixed_precision"] = self.placement.prefers_bfloat16
+        if cfg["algorithm"].get("schedule") == "fixed":
+            cfg["algorithm"] |= {"final_rate": self.recipe.final_rate, "max_kl": self.recipe.max_kl}
         return cfg
 
     def _collector(self) -> Collector:
@@ -146,13 +151,11 @@ class Runner(OnPolicyRunner):
         return OverlappedCollector(self.alg, twin, self.env, self.logger, self.placement)
 
     def _agree_to_go_on(self) -> bool:
-        """Give all ranks one clock, one decision, one rate and the same task statistics."""
+        """Give all ranks one clock, one decision and the same task statistics."""
         if self.is_distributed:
-            shared = torch.tensor(
-                [self.progress.seconds, self.stop.is_set(), self.progress.kl_factor], device=self.device
-            )
+            shared = torch.tensor([self.progress.seconds, self.stop.is_set()], device=self.device)
             distributed.all_reduce(shared, distributed.ReduceOp.MAX)
-            self.progress.seconds, stop, self.progress.kl_factor = shared.tolist()
+            self.progress.seconds, stop = shared.tolist()
             for value in self._statistics.values():
                 total = value.float()
                 distributed.all_reduce(total)
@@ -165,20 +168,8 @@ class Runner(OnPolicyRunner):
         self.alg.progress = self.share_done
         if isinstance(self.env, RobotEnv):
             self.env.progress.fill_(self.share_done)
-        if isinstance(settings := getattr(self.recipe, "algorithm", None), PPOCfg):
-            left = max(0, 1 - self.progress.iterations / _BOOST_ITERATIONS)
-            self.alg.learner.critic_rate_factor = settings.critic_boost**left
-        if getattr(self.alg, "schedule", "fixed") == "fixed":
-            floor = self.recipe.final_rate
-            share = min(1, floor + (1 - floor) * 2 * (1 - self.share_done))
-            self.alg.set_learning_rate(self._first_rate * share * self.progress.kl_factor)
-
-    def _limit_kl(self, kl: float) -> None:
-        """As weights grow and exploration shrinks, one rate moves the policy ever further, until it learns no more."""
-        if kl > (self.recipe.max_kl or math.inf):
-            self.progress.kl_factor = max(self.progress.kl_factor / _KL_FACTOR_STEP, _LEAST_KL_FACTOR)
-        elif self.share_done < 0.5:  # Later it would undo the schedule.
-            self.progress.kl_factor = min(self.progress.kl_factor * _KL_FACTOR_STEP, 1.0)
+        if not isinstance(self.alg, PPOVtrace):  # Which follows its own rate rules.
+            self.alg.set_learning_rate(self._first_rate * annealed_share(self.recipe.final_rate, self.share_done))
 
     def _configure_multi_gpu(self) -> None:
         """Describe the process group that `train` has joined. rsl_rl's own version insists on NCCL."""

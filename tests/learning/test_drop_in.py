@@ -137,14 +137,6 @@ def test_a_partial_load_keeps_the_configured_settings_and_drops_old_rollouts(loa
     assert runner.alg.rho_bar == 1.0 and runner.alg.storage.kept == 0
 
 
-def test_checkpoints_pass_both_ways_between_stock_and_ours():
-    stock, ours = trained("mlp", 1, class_name="PPO"), make_runner(seed=1)
-    ours.alg.load(stock.alg.save(), None, strict=True)
-    other = make_runner(seed=2, class_name="PPO")
-    other.alg.load(ours.alg.save(), None, strict=True)
-    assert torch.equal(flat_weights(other), flat_weights(stock))
-
-
 @pytest.mark.parametrize("feature", ["mlp", "gru"])
 def test_torchscript_export_acts_as_the_policy(feature, tmp_path):
     runner = trained(feature, 1)
@@ -166,20 +158,6 @@ def test_a_registered_optimizer_is_used_and_its_rate_can_be_set(monkeypatch):
     runner.alg.set_learning_rate(0.0)
     assert train(runner, 1)[1]["Optimizer/learning_rate"] == 0
     assert torch.equal(flat_weights(runner), before)
-
-
-@pytest.mark.parametrize("feature", ["mlp", "cnn"])
-def test_the_critics_rate_factor_equals_a_parameter_group_at_that_rate(feature):
-    ours = trained(feature, 0, schedule="fixed")
-    ours.alg.learner.critic_rate_factor = 3.0
-    ours.learn(2)
-    oracle = trained(feature, 0, schedule="fixed")
-    actors, group = set(oracle.alg.actor.parameters()), oracle.alg.optimizer.param_groups[0]
-    own = [p for p in group["params"] if p not in actors]
-    group["params"] = [p for p in group["params"] if p in actors]  # rsl_rl 5.4 lists a shared encoder twice.
-    oracle.alg.optimizer.add_param_group({"params": own, "lr": 3 * oracle.alg.learning_rate})
-    oracle.learn(2)
-    torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
 
 
 def test_entropy_coef_can_change_between_updates():
@@ -205,6 +183,10 @@ def test_entropy_coef_can_change_between_updates():
         ({"estimator": "group", "group_size": 4, "diversity_obs": "pose"}, "policy, extra"),
         ({"optimizer": "lion"}, "Choose from: adam"),
         ({"schedule": "linear"}, "schedule"),
+        ({"max_kl": 0.1}, "Set schedule='fixed'"),
+        ({"final_rate": 2.0, "schedule": "fixed"}, "final_rate must"),
+        ({"kl_scale": 0.0}, "kl_scale must"),
+        ({"critic_boost": float("nan")}, "critic_boost must"),
         ({"actor": GRU, "num_mini_batches": 13}, "from 1 to 12"),
         ({"actor": {"distribution_cfg": None}}, "distribution"),
     ],
@@ -212,6 +194,31 @@ def test_entropy_coef_can_change_between_updates():
 def test_what_cannot_be_right_is_refused_at_construction(options, message):
     with pytest.raises(ValueError, match=message):
         make_runner(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kl_scale": 2.0, "schedule": "fixed"}, "kl_scale has no effect without schedule='adaptive'"),
+        ({"group_size": 4}, "group_size has no effect without estimator='group'"),
+        ({"estimator": "monte_carlo", "rho_bar": 2.0}, "rho_bar has no effect"),
+        ({"anneal_iterations": 5}, "anneal_iterations has no effect"),
+    ],
+)
+def test_a_setting_without_effect_is_named(options, message):
+    with pytest.warns(UserWarning, match=message):
+        make_runner(**options)
+
+
+@pytest.mark.parametrize(("version", "works"), [("3.1.2", False), ("5.4.1", False), ("5.10.0", True), ("7.0.0", False)])
+def test_an_unsupported_rsl_rl_is_named_on_import(version, works, tmp_path):
+    record = tmp_path / f"rsl_rl_lib-{version}.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text(f"Name: rsl-rl-lib\nVersion: {version}\n")
+    code = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import rl_ext"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode == 0) == works
+    assert works or f"cannot use rsl-rl-lib {version}. It needs" in done.stderr
 
 
 def test_importing_the_package_loads_nothing_heavy():

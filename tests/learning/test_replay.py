@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 from torch.distributions import Normal
-from toy_envs import GRU, LSTM, REPLAY, STOCK, PointEnv, collect, make_runner, train, update
+from toy_envs import GRU, LSTM, REPLAY, STOCK, PointEnv, collect, make_runner, set_on_host, train, update
 
 from rl_ext.functional import vtrace
 
@@ -50,7 +50,7 @@ def expected_targets(alg, steps, log_rhos, **caps):
 def test_a_time_out_is_bootstrapped_once_under_the_present_critic(critic, final_obs, on_host):
     runner = make_runner(PointEnv(final_obs=final_obs), critic=critic, vtrace_correction=False, **REPLAY, **FAST)
     alg = runner.alg
-    alg._on_host = on_host
+    set_on_host(runner, on_host)
     first = collect(runner)
     update(runner)
     collect(runner)
@@ -70,7 +70,7 @@ def test_final_obs_may_be_a_dict_that_comes_only_with_resets_and_holds_junk_else
     returns = []
     for env in (PointEnv, Sparse):
         runner = make_runner(env(num_envs=2, final_obs=True), steps=16, **STOCK)
-        runner.alg._on_host = False
+        set_on_host(runner, False)
         collect(runner)
         returns.append(stored(runner.alg, "returns"))
     torch.testing.assert_close(*returns)
@@ -78,7 +78,9 @@ def test_final_obs_may_be_a_dict_that_comes_only_with_resets_and_holds_junk_else
 
 def test_stale_steps_get_vtrace_targets_and_their_weight_once():
     caps = {"rho_bar": 1.2, "c_bar": 0.9}
-    runner = make_runner(PointEnv(final_obs=True), weight_cap=1.5, clip_param=0.01, **caps, **REPLAY, **FAST)
+    runner = make_runner(
+        PointEnv(final_obs=True), weight_cap=1.5, clip_param=0.01, lam_power=1, **caps, **REPLAY, **FAST
+    )
     alg = runner.alg
     old = collect(runner)
     behaviour = log_probs(alg.actor, old)
@@ -106,6 +108,15 @@ def test_stale_steps_get_vtrace_targets_and_their_weight_once():
     assert stats["Replay/trace_weight_age1"] == pytest.approx(stale.clamp(max=0.9).mean().item(), rel=1e-4)
     assert stats["Replay/ess_age1"] == pytest.approx((stale.sum() ** 2 / stale.square().sum() / 96).item(), rel=1e-4)
     assert stats["Replay/kl_age1"] > stats["Replay/kl_age0"] == 0
+
+
+def test_under_replay_the_advantages_have_lam_squared_and_the_returns_have_lam():
+    runner = make_runner(lam=0.8)
+    alg, steps = runner.alg, collect(runner)
+    torch.testing.assert_close(stored(alg, "returns"), expected_targets(alg, steps, torch.zeros(8, 12))[0])
+    alg.lam = 0.64
+    advantages = expected_targets(alg, steps, torch.zeros(8, 12))[1]
+    torch.testing.assert_close(stored(alg, "advantages"), (advantages - advantages.mean()) / advantages.std())
 
 
 def test_refresh_redoes_targets_under_the_moving_policy_but_keeps_the_clip_centres():

@@ -5,7 +5,7 @@ import multiprocessing
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from toy_envs import REPLAY, ChoiceEnv, PointEnv, collect, flat_weights, make_runner, train, update
+from toy_envs import REPLAY, ChoiceEnv, PointEnv, collect, flat_weights, make_runner, set_on_host, train, update
 
 # Each needs a number from the device, for the host or for the shape of its result.
 WAITS = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "normal.", "multinomial", "equal")
@@ -26,18 +26,14 @@ class WaitRecorder(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def as_on_a_gpu(runner):
-    runner.alg._on_host = False
-    return runner
-
-
 @pytest.mark.parametrize("discrete", [False, True])
 def test_steps_and_minibatches_never_wait_for_the_device(discrete):
     actor = {"class_name": "rl_ext:CategoricalActor", "action_mask": "mask", "distribution_cfg": None}
     env = ChoiceEnv("masked") if discrete else PointEnv(final_obs=True)
     # SGD, because on a CPU Adam reads its step count in a way that looks like a wait.
     options = {"schedule": "fixed", "optimizer": "sgd", "replay_rollouts": 3, "refresh_targets": True}
-    runner = as_on_a_gpu(make_runner(env, actor=actor if discrete else None, **options))
+    runner = make_runner(env, actor=actor if discrete else None, **options)
+    set_on_host(runner, False)
     train(runner, 2)
     alg, obs, recorder = runner.alg, env.get_observations(), WaitRecorder()
     for _ in range(8):
@@ -48,29 +44,31 @@ def test_steps_and_minibatches_never_wait_for_the_device(discrete):
             alg.process_env_step(obs, *outcome)
     alg.compute_returns(obs)
     with recorder:
-        alg.learner.run()
+        alg._learn()
     assert recorder.waits == []
     alg.schedule = "adaptive"
     with recorder:
-        alg.learner.run()
+        alg._learn()
     assert len(recorder.waits) == 6
 
 
 @pytest.mark.parametrize("on_host", [True, False])
 def test_a_non_finite_gradient_is_skipped_and_counted(on_host):
     runner = make_runner(**REPLAY)
-    runner.alg._on_host = on_host
+    set_on_host(runner, on_host)
     poison = iter([1, torch.nan, 1, 1, torch.inf, 1])
     next(runner.alg.critic.parameters()).register_hook(lambda grad: grad * next(poison))
-    metrics = train(runner, 1)[1]
+    with pytest.warns(UserWarning, match="non-finite gradients"):
+        metrics = train(runner, 1)[1]
     assert metrics["Optimizer/skipped_steps"] == 2
     assert flat_weights(runner).isfinite().all() and torch.tensor(list(metrics.values())).isfinite().all()
 
 
+@pytest.mark.filterwarnings("ignore:.*(non-finite|NaN)")
 @pytest.mark.parametrize("on_host", [True, False])
 def test_a_non_finite_observation_harms_neither_weights_nor_normalisers(on_host):
     runner = make_runner(**REPLAY)
-    runner.alg._on_host = on_host
+    set_on_host(runner, on_host)
     runner.env.position[3, 0] = torch.nan
     seen = torch.cat([step["obs"]["policy"] for step in collect(runner)])
     assert update(runner)["Optimizer/skipped_steps"] > 0
@@ -79,9 +77,39 @@ def test_a_non_finite_observation_harms_neither_weights_nor_normalisers(on_host)
     assert flat_weights(runner).isfinite().all()
 
 
+@pytest.mark.parametrize(("critic_reads_it", "critic_count"), [(False, 96), (True, 0)])
+@pytest.mark.filterwarnings("ignore:.*non-finite")
+def test_an_infinite_group_stops_only_the_normalisers_that_read_it(critic_reads_it, critic_count):
+    class Infinite(PointEnv):
+        def get_observations(self):
+            return super().get_observations().set("extra", torch.full((self.num_envs, 2), torch.inf))
+
+    groups = {"actor": ["policy"], "critic": ["policy", "extra"] if critic_reads_it else ["policy"]}
+    runner = make_runner(Infinite(), top={"obs_groups": groups})
+    train(runner, 1)
+    assert (runner.alg.actor.obs_normalizer.count, runner.alg.critic.obs_normalizer.count) == (96, critic_count)
+
+
+@pytest.mark.parametrize("options", [{}, {"estimator": "monte_carlo"}, {"normalize_returns": True}])
+def test_a_nan_reward_in_every_rollout_is_reported_and_learning_goes_on(options):
+    class Faulty(PointEnv):
+        def step(self, actions):
+            obs, rewards, dones, extras = super().step(actions)
+            rewards[0] = torch.nan
+            return obs, rewards, dones, extras
+
+    runner = make_runner(Faulty(), **options)
+    before = runner.alg.actor.mlp[0].weight.clone()
+    with pytest.warns(UserWarning, match="NaN or infinite rewards"):
+        metrics = train(runner, 2)[1]
+    assert (metrics["Policy/non_finite_rewards"], metrics["Optimizer/skipped_steps"]) == (8, 0)
+    assert not runner.alg.storage.fields["advantages"][:, 0].any()
+    assert flat_weights(runner).isfinite().all() and not torch.equal(runner.alg.actor.mlp[0].weight, before)
+
+
 def train_rank(rank, folder):
     torch.set_num_threads(1)
-    runner = make_runner(PointEnv(seed=rank), seed=rank, **REPLAY)
+    runner = make_runner(PointEnv(seed=rank, pay=10), seed=rank, **REPLAY)
     # The stock runner allows only NCCL, so join the ranks by hand.
     torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
     alg = runner.alg
@@ -90,7 +118,7 @@ def train_rank(rank, folder):
     start = torch.nn.utils.parameters_to_vector(alg.actor.parameters()).detach()
     train(runner, 3)
     end = torch.nn.utils.parameters_to_vector([*alg.actor.parameters(), *alg.critic.parameters()]).detach()
-    torch.save((start, end, alg.learning_rate), folder / f"{rank}.pt")
+    torch.save((start, end, alg.learning_rate, alg._targets.spread), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
@@ -103,6 +131,8 @@ def test_two_ranks_keep_the_same_weights_and_rate(tmp_path, monkeypatch):
     for rank in ranks:
         rank.join(120)
         rank.kill()
-    (start, first, first_rate), (_, second, second_rate) = (torch.load(tmp_path / f"{i}.pt") for i in range(2))
+    start, first, first_rate, spread = torch.load(tmp_path / "0.pt")
+    _, second, second_rate, _ = torch.load(tmp_path / "1.pt")
     assert torch.equal(first, second) and first_rate == second_rate != 1e-3
+    assert spread > 1  # Or the critic's last layer would not have depended on it.
     assert not torch.equal(first[: len(start)], start)

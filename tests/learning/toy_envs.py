@@ -21,9 +21,10 @@ class PointEnv(VecEnv):
 
     num_actions, max_episode_length, device, step_dt = 2, 7, "cpu", 0.1
 
-    def __init__(self, num_envs=12, final_obs=False, image=False, seed=0, box=1.2):
+    def __init__(self, num_envs=12, final_obs=False, image=False, seed=0, box=1.2, pay=1.0):
         self.num_envs, self.cfg, self.unwrapped = num_envs, {}, self
         self.final_obs, self.image, self.box = final_obs, image, box
+        self.pay = pay
         self.rng = torch.Generator().manual_seed(seed)
         self.position = self.draw()
         self.episode_length_buf = torch.arange(num_envs) % self.max_episode_length
@@ -40,7 +41,7 @@ class PointEnv(VecEnv):
     def step(self, actions):
         self.position = self.position + 0.3 * actions.clamp(-2, 2)
         self.episode_length_buf = self.episode_length_buf + 1
-        rewards = 1 - self.position.square().sum(1)
+        rewards = self.pay * (1 - self.position.square().sum(1))
         fell = self.position.abs().amax(1) > self.box
         extras = {"time_outs": (self.episode_length_buf >= self.max_episode_length) & ~fell}
         if self.final_obs:
@@ -80,6 +81,11 @@ def make_runner(env=None, *, actor=None, critic=None, steps=8, seed=0, top=None,
     torch.manual_seed(seed)
     with contextlib.redirect_stdout(io.StringIO()):
         return OnPolicyRunner(env, copy.deepcopy(cfg), log_dir=log_dir)
+
+
+def set_on_host(runner, on_host):
+    """With False, take the paths that a GPU takes."""
+    runner.alg.learner.on_host = runner.alg._targets.on_host = on_host
 
 
 @torch.inference_mode()

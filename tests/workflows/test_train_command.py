@@ -127,11 +127,19 @@ def test_the_learning_rate_is_held_back_while_the_kl_is_above_its_limit(tmp_path
 def test_the_critics_boost_fades_with_the_iterations_that_the_run_has_spent(tmp_path):
     session = open_session(["g1-track", *SMALL, "--algorithm.critic-boost=9", f"--out={tmp_path}"])
     runner = session.make_runner(log=False)
-    updates = runner.iterations()
+    state = runner.state()
     for spent, factor in ((0, 9), (65, 3), (130, 1), (500, 1)):
-        runner.progress.iterations = spent
-        next(updates)
-        assert runner.alg.learner.critic_rate_factor == pytest.approx(factor)
+        runner.restore(state | {"progress": state["progress"] | {"iterations": spent}})
+        assert runner.alg.rates.critic_factor(runner.alg.settings) == pytest.approx(factor)
+
+
+def test_a_run_that_holds_the_kl_factor_only_in_its_progress_resumes_at_that_share(tmp_path):
+    flags = ["--iterations=100", "--algorithm.learning-rate=0.01", f"--out={tmp_path}"]
+    runner = open_session(["g1-track", *SMALL, *flags]).make_runner(log=False)
+    state = runner.state()
+    del state["rl_ext"]["rates"]
+    runner.restore(state | {"progress": state["progress"] | {"kl_factor": 0.25}})
+    assert next(runner.iterations())["Optimizer/learning_rate"] == pytest.approx(0.0025)
 
 
 def test_init_starts_from_the_weights_and_takes_their_shape(rl_ext, tmp_path):
