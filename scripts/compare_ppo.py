@@ -1,123 +1,317 @@
-"""Compare PPOVtrace with PPO, and print the tables of docs/benchmarks.md.
+"""Compare PPOVtrace with rsl_rl's PPO under the stock runner, and print the tables of docs/benchmarks.md.
 
-    compare_ppo.py FOLDER --tasks HalfCheetah-v4 --variants ppo ours     train what FOLDER lacks, then report
-    compare_ppo.py FOLDER --plot curves.png                              report only
+    compare_ppo.py FOLDER --tasks all                       the whole suite; a second call trains what FOLDER lacks
+    compare_ppo.py FOLDER --tasks Hopper-v5 --steps 100000  a part of it, on a smaller budget
+    compare_ppo.py FOLDER --tasks choose --arms lag lag-uncorrected
+    compare_ppo.py FOLDER --plot curves.png                 report only
 
-A score is the mean return of the training episodes. PPO gets a task's whole budget of steps, and each other variant
-two thirds of it, with its learning rate annealed over that. A variant that ends level has thus saved a factor of 1.5.
-"ours" is the recipe as it ships. "replay" is PPO's tuned config with only `class_name` changed, and "uncorrected" is
-that without V-trace.
+Every arm gets the same steps. Defaults are chosen on the tasks of "choose", and those of "confirm" only check them.
 """
 
+import copy
+import io
 import json
-import tempfile
 import time
-from collections import defaultdict
-from dataclasses import replace
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
+import torch
 import tyro
 from matplotlib.figure import Figure
-from rl_ext.cli.commands import parse_train
+from rsl_rl.modules import EmpiricalDiscountedVariationNormalization
+from rsl_rl.runners import OnPolicyRunner
+from scipy.stats import trim_mean
 from tyro.conf import Positional
 
-POINTS = 40  # Of each curve. A final score is the mean of the last two.
-SAVING = 1.5
-BUDGETS = {"g1-track": 3_000_000, "CartPole-v1": 300_000}  # Steps. Other tasks get a million.
+from rl_ext import api
+from rl_ext.algorithms.settings import WITH_REPLAY
+from rl_ext.envs.gym_env import make_gym_env
+from rl_ext.errors import UsageError, require
+from rl_ext.training.session import make_env
 
-# With these flags PPOVtrace computes what rsl_rl's PPO does, as tests/learning shows, and is no slower.
-ADAM = "--algorithm.optimizer=adam --algorithm.critic-boost=1"
-STOCK, REPLAY = (f"{ADAM} --algorithm.replay-rollouts={count}" for count in (1, 2))
-VARIANTS = {"ppo": STOCK, "ours": "", "replay": REPLAY, "uncorrected": f"{REPLAY} --algorithm.no-vtrace-correction"}
-# What tuned best under Adam. The recipes' own defaults are what tuned best under SOAP.
-ADAM_TUNING = {
-    "g1-track": "--num-envs=256 --steps-per-env=16 --algorithm.learning-rate=1.5e-3 --algorithm.lam=0.7 "
-    "--algorithm.num-learning-epochs=5 --algorithm.num-mini-batches=4",
-    "gym": "--algorithm.num-learning-epochs=8 --max-kl=None",
+SPLITS = {
+    "choose": ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5", "Ant-v5", "g1-track"),
+    "confirm": ("Reacher-v5", "g1-velocity", "quadruped"),
 }
+SPLITS["all"] = SPLITS["choose"] + SPLITS["confirm"]
+ROBOTS = {
+    "g1-track": {"name": "g1-track"},
+    "g1-velocity": {"name": "g1-velocity"},
+    "quadruped": {"name": "velocity", "robot": str(Path(__file__).parents[1] / "examples" / "quadruped.toml")},
+}
+
+# rsl_rl's defaults are mjlab's and Isaac Lab's: an adaptive rate from 0.001, and 5 epochs of 4 minibatches.
+HOST = {"entropy_coef": 0.005}
+CLEANRL = {
+    "schedule": "fixed",
+    "learning_rate": 3e-4,
+    "num_learning_epochs": 10,
+    "num_mini_batches": 32,
+    "entropy_coef": 0.0,
+    "value_loss_coef": 0.5,
+    "max_grad_norm": 0.5,
+    "normalize_advantage_per_mini_batch": True,
+}
+OURS = {"class_name": "rl_ext:PPOVtrace"}
+ARMS: dict[str, dict[str, Any]] = {
+    "ppo": {"class_name": "PPO"},
+    "control": {"class_name": "PPO", "desired_kl": 0.01 * WITH_REPLAY["kl_scale"]},  # It has our gradient steps too.
+    "ours": OURS,
+    "soap": OURS | {"optimizer": "soap"},
+    "uncorrected": OURS | {"vtrace_correction": False},
+    "lag": OURS | {"replay_rollouts": 1},
+    "lag-uncorrected": OURS | {"replay_rollouts": 1, "vtrace_correction": False},
+}
+LAG = 4  # Updates by which the collecting policy of a "lag" arm trails the learning one.
+POINTS = 20  # Of each curve. A score is the mean of two neighbours.
+RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the arms of one comparison share."""
+
+    task: str
+    config: str
+    steps: int
+    envs: int
+    widths: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.task} {self.config} {self.steps} {self.envs} {'x'.join(map(str, self.widths))}"
+
+
+Curves = dict[str, np.ndarray]  # By arm, [seeds, POINTS, 3]: steps, CPU seconds and score.
 
 
 def main(
     folder: Positional[Path],
     tasks: tuple[str, ...] = (),
-    variants: tuple[str, ...] = tuple(VARIANTS),
-    seeds: tuple[int, ...] = (1, 2, 3),
-    flags: str = "",
+    arms: tuple[str, ...] = ("ppo", "control", "ours", "soap"),
+    seeds: tuple[int, ...] = (1, 2, 3, 4, 5),
+    gym_config: Literal["cleanrl", "host"] = "cleanrl",
     steps: int | None = None,
+    envs: int | None = None,
+    widths: tuple[int, ...] = (),
     plot: Path | None = None,
 ) -> None:
-    """Train each task, variant and seed that the folder lacks, then report on all that it holds.
+    """Train each task, arm and seed that the folder lacks, then report on all that it holds.
 
     Args:
         folder: Gets one JSON file a run.
-        tasks: g1-track, or Gymnasium ids.
-        variants: From VARIANTS.
-        seeds: Of each variant.
-        flags: More `train` flags, for tuning. They become part of the variant's name.
-        steps: In place of the variant's budget. This too becomes part of its name.
+        tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
+        arms: Of ppo, control, ours, soap, uncorrected, lag and lag-uncorrected.
+        seeds: Of each arm.
+        gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
+        steps: In place of a million on Gymnasium, and five million on robots.
+        envs: In place of 8 (cleanrl) or 48 (host) on Gymnasium, and 1024 on robots.
+        widths: Of both networks, in place of 64 64 on Gymnasium, and 512 256 128 on robots.
         plot: Where to draw the learning curves.
     """
+    require(set(arms) <= set(ARMS), f"Choose arms from: {', '.join(ARMS)}.")
+    torch.set_num_threads(1)
     folder.mkdir(parents=True, exist_ok=True)
-    for task, seed, variant in product(tasks, seeds, variants):
-        name = " ".join([variant, *flags.replace("--algorithm.", "").split(), *([f"{steps} steps"] if steps else [])])
-        path = folder / f"{task} {name} {seed}.json".replace("/", "_")
+    names = [name for task in tasks for name in SPLITS.get(task, [task])]
+    for seed, task, arm in product(seeds, names, arms):
+        if task in ROBOTS:
+            setup = Setup(task, "host", steps or 5_000_000, envs or 1024, widths or (512, 256, 128))
+        else:
+            usual_envs = 8 if gym_config == "cleanrl" else 48
+            setup = Setup(task, gym_config, steps or 1_000_000, envs or usual_envs, widths or (64, 64))
+        path = folder / f"{setup} {arm} {seed}.json".replace("/", "_")
         if not path.exists():
-            budget = steps or BUDGETS.get(task, 1_000_000) / (1 if variant == "ppo" else SAVING)
-            tuned = "" if variant == "ours" else ADAM_TUNING[task if task == "g1-track" else "gym"]
-            curve = learn(task, f"{VARIANTS[variant]} {tuned} {flags} --seed={seed}".split(), budget)
-            path.write_text(json.dumps({"task": task, "variant": name, "curve": curve}))
-    report(folder, plot)
+            partial = path.with_suffix(".partial")
+            partial.write_text(json.dumps({"setup": asdict(setup), "arm": arm, "curve": learn(setup, arm, seed)}))
+            partial.rename(path)
+    results = read(folder)
+    report(results)
+    if plot and results:
+        draw(results, plot)
 
 
-def learn(task: str, flags: list[str], budget: float) -> list[list[float]]:
-    """Return steps, seconds and the score at POINTS points of one run."""
-    head = [task] if task == "g1-track" else ["gym", f"--env-id={task}"]
-    with tempfile.TemporaryDirectory() as scratch:
-        session, recipe = parse_train([*head, "--threads=1", *flags, f"--out={scratch}"])
-    recipe = replace(recipe, iterations=int(budget / recipe.num_envs / recipe.steps_per_env))
-    runner, rows = session.make_runner(recipe, log=False), []
-    began = time.perf_counter()
-    for stats in runner.iterations():
-        # The robot reports a reward and a chance of ending per step; Gymnasium a whole return.
-        ends = sum(value for name, value in stats.items() if name.startswith("End/")) if task == "g1-track" else 1
-        rows.append([runner.spent.steps, time.perf_counter() - began, stats.get("Task/reward", 0), ends])
-    return [[*part[-1, :2], part[:, 2].sum() / part[:, 3].sum()] for part in np.array_split(np.array(rows), POINTS)]
+class Tally:
+    """Counts an environment's raw rewards and failures. On Gymnasium it also normalises rewards, as CleanRL does."""
+
+    def __init__(self, env: Any, normalize: bool) -> None:
+        self.rewards = self.failures = 0.0
+        self._normalizer = EmpiricalDiscountedVariationNormalization(()) if normalize else None
+        self._step = env.step
+        env.step = self.step
+
+    def step(self, actions: torch.Tensor) -> tuple:
+        obs, rewards, dones, extras = self._step(actions)
+        self.rewards += rewards.sum().item()
+        self.failures += (dones.bool() & ~extras["time_outs"]).sum().item()
+        if self._normalizer:
+            rewards = self._normalizer(rewards).clamp(-10, 10)
+        return obs, rewards, dones, extras
 
 
-def report(folder: Path, plot: Path | None) -> None:
-    curves: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-    for run in (json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))):
-        curves[run["task"]][run["variant"]].append(run["curve"])
-    print("| task | variant | steps | final score (each seed) | seconds | steps, seconds to PPO's score |")
+def learn(setup: Setup, arm: str, seed: int) -> list[list[float]]:
+    """Return steps, CPU seconds and the score at POINTS points of one run."""
+    torch.manual_seed(seed)
+    if setup.task in ROBOTS:
+        recipe = api.recipe(**ROBOTS[setup.task], device="cpu", num_envs=setup.envs, seed=seed)
+        env, groups = make_env(recipe, "cpu", threads=1), recipe.runner_cfg()["obs_groups"]
+    else:
+        env, groups = make_gym_env(setup.task, setup.envs, seed), {"actor": ["obs"], "critic": ["obs"]}
+    cfg = runner_cfg(setup, arm, groups)
+    batch = setup.envs * cfg["num_steps_per_env"]
+    iterations = setup.steps // batch
+    require(iterations >= POINTS, f"{setup.task} needs --steps {POINTS * batch} or more, or fewer --envs.")
+    tally = Tally(env, normalize=setup.task not in ROBOTS)
+    totals = [[0.0, 0.0, 0.0, 0.0]]
+    began = time.process_time()
+    with redirect_stdout(io.StringIO()):
+        for _ in (lagging if arm.startswith("lag") else stock)(env, cfg, iterations):
+            totals.append([len(totals) * batch, time.process_time() - began, tally.rewards, tally.failures])
+    marks = np.array(totals)[np.linspace(0, iterations, POINTS + 1).round().astype(int)]
+    steps, _, rewards, failures = np.diff(marks, axis=0).T
+    scores = rewards / steps * expected_length(failures / steps, env.max_episode_length)
+    return np.column_stack([marks[1:, :2], scores]).tolist()
+
+
+def expected_length(failure_rate: np.ndarray, limit: int) -> np.ndarray:
+    """Return the mean length of an episode that each step ends with this chance.
+
+    Whole episodes' returns would trail the policy by up to `limit` steps, which is much of a short run.
+    """
+    return ((1 - failure_rate[:, None]) ** np.arange(limit)).sum(1)
+
+
+def runner_cfg(setup: Setup, arm: str, groups: dict[str, list[str]]) -> dict[str, Any]:
+    is_host = setup.config == "host"
+    algorithm = (HOST if is_host else CLEANRL) | ARMS[arm]
+    if arm == "control" and not is_host:  # At a fixed rate the KL goes with the rate's square.
+        algorithm["learning_rate"] *= WITH_REPLAY["kl_scale"] ** 0.5
+    model = {"class_name": "MLPModel", "hidden_dims": list(setup.widths), "obs_normalization": True}
+    model["activation"] = "elu" if is_host else "tanh"
+    gaussian = {"class_name": "GaussianDistribution", "init_std": 1.0, "std_type": "scalar" if is_host else "log"}
+    return {
+        "num_steps_per_env": 24 if is_host else max(1, 2048 // setup.envs),
+        "save_interval": 1,
+        "check_for_nan": False,
+        "obs_groups": groups,
+        "algorithm": algorithm,
+        "actor": model | {"distribution_cfg": gaussian},
+        "critic": model,
+    }
+
+
+def stock(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
+    runner = OnPolicyRunner(env, cfg)
+    for iteration in range(iterations):
+        runner.learn(1, init_at_random_ep_len=iteration == 0)
+        yield
+
+
+def lagging(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
+    """Learn from rollouts that the policy of LAG updates ago collects, as with slow or remote simulators."""
+    learner, collector = (OnPolicyRunner(env, copy.deepcopy(cfg)).alg for _ in range(2))
+    policies: deque[dict] = deque(maxlen=LAG + 1)
+    obs = env.get_observations()
+    for _ in range(iterations):
+        policies.append(copy.deepcopy(learner.actor.state_dict()))
+        collector.actor.load_state_dict(policies[0])
+        with torch.inference_mode():
+            for _ in range(cfg["num_steps_per_env"]):
+                obs, rewards, dones, extras = env.step(collector.act(obs))
+                collector.process_env_step(obs, rewards, dones, extras)
+            collector.storage.finish(obs)
+        learner.add_rollout(collector.storage)
+        learner.update()
+        yield
+
+
+def read(folder: Path) -> dict[Setup, Curves]:
+    """Return the curves, with each score averaged with the one before it."""
+    runs: dict[Setup, dict[str, list]] = defaultdict(lambda: defaultdict(list))
+    for path in sorted(folder.glob("*.json")):
+        run = json.loads(path.read_text())
+        curve = np.array(run["curve"])
+        curve[1:, 2] = (curve[1:, 2] + curve[:-1, 2]) / 2
+        runs[Setup(**run["setup"] | {"widths": tuple(run["setup"]["widths"])})][run["arm"]].append(curve)
+    return {setup: {arm: np.array(arms[arm]) for arm in ARMS if arm in arms} for setup, arms in runs.items()}
+
+
+def iqm_interval(strata: list[np.ndarray]) -> tuple[float, float, float]:
+    """Return the interquartile mean of all scores, and its 95% interval from resampling the seeds of each task."""
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(scores, (RESAMPLES, len(scores))) for scores in strata])
+    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
+    return trim_mean(np.hstack(strata), 0.25), low, high
+
+
+def savings(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
+    """Return PPO's steps and seconds over an arm's, until each mean curve first reaches PPO's final score.
+
+    An arm that never reaches it saves a factor of 0.
+    """
+    target = ppo.mean(0)[-1, 2]
+
+    def cost(mean: np.ndarray) -> np.ndarray:
+        reached = np.flatnonzero(mean[:, 2] >= target)
+        if not len(reached):
+            return np.full(2, np.inf)
+        around = mean[max(reached[0] - 1, 0) : reached[0] + 1]
+        return np.array([np.interp(target, around[:, 2], around[:, axis]) for axis in (0, 1)])
+
+    return cost(ppo.mean(0)) / cost(curves.mean(0))
+
+
+def normalized(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
+    """Return final scores on a scale from PPO's first point, 0, to its last, 1."""
+    first, last = ppo.mean(0)[[0, -1], 2]
+    return (curves[:, -1, 2] - first) / abs(last - first)
+
+
+def report(results: dict[Setup, Curves]) -> None:
+    print("| task | steps | arm | seeds | final score (95% interval) | CPU seconds | fewer steps | less time |")
+    print("|---|---|---|---|---|---|---|---|")
+    for setup, arms in results.items():
+        for arm, curves in arms.items():
+            steps, seconds, _ = curves.mean(0)[-1]
+            score = "{:.4g} ({:.4g} to {:.4g})".format(*iqm_interval([curves[:, -1, 2]]))
+            saved = savings(curves, arms["ppo"]) if "ppo" in arms else [None, None]
+            cells = [f"{setup.task}, {setup.config}", f"{steps:,.0f}", arm, len(curves), score, f"{seconds:.0f}"]
+            print(f"| {' | '.join(map(str, cells + [factor(value) for value in saved]))} |")
+    print("\n| tasks | arm | normalised score (95% interval) | worst task | fewer steps | less time |")
     print("|---|---|---|---|---|---|")
-    for task, variants in curves.items():
-        for name, runs in variants.items():
-            ppo = variants.get(" ".join(["ppo", *name.split()[1:]]), variants.get("ppo"))  # With these flags, if run.
-            target = np.mean(ppo, axis=0)[-2:, 2].mean() if ppo else np.inf
-            mean, finals = np.mean(runs, axis=0), np.array(runs)[:, -2:, 2].mean(1)
-            level = np.flatnonzero((mean[1:, 2] + mean[:-1, 2]) / 2 >= target)
-            reached = "{:,.0f}, {:.0f}".format(*mean[level[0] + 1]) if len(level) else "not reached"
-            score = f"{finals.mean():.1f} ({', '.join(f'{final:.0f}' for final in finals)})"
-            cells = task, name, f"{mean[-1, 0]:,.0f}", score, f"{mean[-1, 1]:.0f}", reached if ppo else ""
+    for (split, tasks), arm in product(SPLITS.items(), ARMS):
+        included = [arms for setup, arms in results.items() if setup.task in tasks and {arm, "ppo"} <= set(arms)]
+        if included:
+            scores = [normalized(arms[arm], arms["ppo"]) for arms in included]
+            saved = np.median([savings(arms[arm], arms["ppo"]) for arms in included], axis=0)
+            score = "{:.2f} ({:.2f} to {:.2f})".format(*iqm_interval(scores))
+            cells = [f"{split} ({len(included)})", arm, score, f"{min(map(np.mean, scores)):.2f}", *map(factor, saved)]
             print(f"| {' | '.join(cells)} |")
-    if plot:
-        draw({task: variants for task, variants in curves.items() if "ppo" in variants}, plot)
 
 
-def draw(curves: dict[str, dict[str, list]], path: Path) -> None:
-    figure = Figure(figsize=(4 * len(curves), 3.2), layout="constrained")
-    for axes, (task, variants) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True):
-        for name, runs in variants.items():
-            steps, scores = np.array(runs)[0, :, 0] / 1e6, np.array(runs)[:, :, 2]
-            colour = f"C{list(VARIANTS).index(name.split()[0])}"
-            axes.plot(steps, scores.mean(0), label=name, color=colour)
+def factor(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}" if value else "not reached"
+
+
+def draw(results: dict[Setup, Curves], path: Path) -> None:
+    figure = Figure(figsize=(3.2 * len(results), 3), layout="constrained")
+    for axes, (setup, arms) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
+        for arm, curves in arms.items():
+            steps, scores = curves[0, :, 0] / 1e6, curves[:, :, 2]
+            colour = f"C{list(ARMS).index(arm)}"
+            axes.plot(steps, scores.mean(0), label=arm, color=colour)
             axes.fill_between(steps, scores.min(0), scores.max(0), alpha=0.15, color=colour)
-        axes.set(title=task, xlabel="million steps", ylabel="return")
+        axes.set(title=setup.task, xlabel="million steps", ylabel="score")
         axes.legend()
     figure.savefig(path, dpi=90)
 
 
 if __name__ == "__main__":
-    tyro.cli(main)
+    try:
+        tyro.cli(main)
+    except UsageError as error:
+        raise SystemExit(f"error: {error}") from None
