@@ -90,7 +90,7 @@ def _verdict(clip: Result) -> Iterator[str]:
     if clip["clip_at_fault"]:
         yield "  The clip is likely at fault:"
     elif suspects:
-        yield "  The clip may explain some of them:"
+        yield "  The clip may have a part in it:"
     else:
         yield "  No fault of the clip was found at those times."
     for problem in suspects:

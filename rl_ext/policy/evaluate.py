@@ -134,7 +134,7 @@ def _track(request: _Request, name: str) -> Scores:
             tally = track(controller, name, reference, request.trials, request.seed, progress, tape)
             request.hand_over(clip.name, tape, tally.outcomes, reference.qpos)
         (problems,) = find_problems([clip], controller.robot)
-        per_clip[clip.name] = tally.scores() | blame(problems, tally.outcomes.failures)
+        per_clip[clip.name] = tally.scores() | blame(problems, tally.outcomes.failures, request.trials)
         curves[clip.name] = tally.curve
     return Scores(_over_clips(per_clip), curves)
 

@@ -71,8 +71,8 @@ def success_scores(successes: int, trials: int) -> dict[str, Any]:
     return {"success": successes / trials, "success_interval": [low, high]}
 
 
-def blame(problems: Sequence[Problem], failures: Sequence[Failure]) -> dict[str, Any]:
-    """Return a clip's problems, and whether most of the failures come just after one of them."""
+def blame(problems: Sequence[Problem], failures: Sequence[Failure], trials: int) -> dict[str, Any]:
+    """Return a clip's problems, and whether most trials fail just after one. If most get through, it can be done."""
     explained: set[int] = set()
     listed = []
     for problem in problems:
@@ -87,4 +87,4 @@ def blame(problems: Sequence[Problem], failures: Sequence[Failure]) -> dict[str,
                 "failures_after": len(after),
             }
         )
-    return {"clip_at_fault": 2 * len(explained) > len(failures), "problems": listed}
+    return {"clip_at_fault": 2 * len(explained) > trials, "problems": listed}

@@ -86,13 +86,15 @@ def test_a_clip_is_blamed_only_for_failures_just_after_its_faults():
     ends = Problem("moving end", [(400, 400)], "", seconds=((8.0, 8.0),))
 
     def verdict(*steps):
-        found = blame([floats, ends], [Failure(trial, step, "height", "pelvis") for trial, step in enumerate(steps)])
+        failures = [Failure(trial, step, "height", "pelvis") for trial, step in enumerate(steps)]
+        found = blame([floats, ends], failures, trials=3)
         return found["clip_at_fault"], [problem["failures_after"] for problem in found["problems"]]
 
     assert verdict() == (False, [0, 0])
     assert verdict(110, 190, 300) == (True, [2, 0])
     assert verdict(50, 190, 300) == (False, [1, 0])
-    assert verdict(400) == (False, [0, 0])
+    assert verdict(190) == (False, [1, 0])
+    assert verdict(400, 400, 400) == (False, [0, 0])
 
 
 def failing_at(*seconds):
