@@ -37,7 +37,8 @@ class FailureReplay(RobotPlayback):
             yield
 
     def caption(self) -> str:
-        verdict = f"\nFailed: {self._cause}" if self.frame >= self._failure.step else ""
+        last = self._first + len(self._frames) - 1  # A trial that diverges ends a step before its failure.
+        verdict = f"\nFailed: {self._cause}" if self.frame >= min(self._failure.step, last) else ""
         return f"{self._title}   {self.frame * self.dt:.2f} s{verdict}"
 
     def _show(self, frame: int) -> None:

@@ -77,7 +77,7 @@ def score(
     with torch_threads(1), torch.random.fork_rng([]):
         torch.manual_seed(seed)
         if isinstance(checkpoint.recipe, GymRecipe):
-            scores = Scores(GymPolicy(checkpoint, trials, seed).scores(), {})
+            scores = Scores(GymPolicy(checkpoint, trials, seed).scores(title), {})
         else:
             scores = _score_robot(_Request(Controller.load(checkpoint), clips, trials, seed, keep, title))
     return scores._replace(

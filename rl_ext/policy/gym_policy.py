@@ -9,6 +9,7 @@ from torch import Tensor
 from rl_ext.envs.gym_env import make_gym_env
 from rl_ext.errors import require
 from rl_ext.policy.controller import load_actor
+from rl_ext.policy.progress import Progress
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 
@@ -42,6 +43,12 @@ class GymPolicy:
             if not running.any():
                 return
 
-    def scores(self) -> dict[str, float]:
-        returns = sum(self.first_episodes(), torch.zeros(self.env.num_envs)).numpy()
+    def scores(self, title: str | None = None) -> dict[str, float]:
+        """With a `title`, report progress under it."""
+        progress = Progress(title, min(int(self.env.max_episode_length), _LONGEST_EPISODE)) if title else None
+        returns = np.zeros(self.env.num_envs)
+        for rewards in self.first_episodes():
+            returns += rewards.numpy()
+            if progress:
+                progress.advance()
         return {"mean_return": float(returns.mean()), "return_std": float(np.std(returns))}

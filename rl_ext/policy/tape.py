@@ -57,10 +57,11 @@ class Recording(NamedTuple):
         robot = self.world.robot
         failed_at = {failure.trial: failure.step for failure in self.failures}
         digits = len(str(self.tape.trials - 1))
+        stem = self.name.replace("/", "_").replace("\\", "_")  # A shared run's record may name a clip anything.
         saved = 0
         for trial in range(self.tape.trials):
             poses = robot.pose_of(self.tape.qpos(trial))
-            name = f"{self.name}_{trial:0{digits}}"
+            name = f"{stem}_{trial:0{digits}}"
             if trial in failed_at:
                 poses = poses[: failed_at[trial] + 1]
                 name += "_failed"

@@ -54,6 +54,13 @@ def test_saved_rollouts_are_the_trials_that_were_scored(scores, saved, jumping, 
     assert 1000 * np.mean(errors) == pytest.approx(result["clips"]["sound"]["world_mm"], rel=1e-4)
 
 
+def test_a_clips_name_cannot_lead_its_rollouts_out_of_their_folder(walk, tmp_path):
+    (tmp_path / "rollouts").mkdir()
+    clip = replace(walk, name="../walk", qpos=walk.qpos[:5])
+    score(open_run(TRACKER), [clip], 1, 0, lambda recording: recording.save(tmp_path / "rollouts"))
+    assert [path.parent.name for path in tmp_path.rglob("*.npz")] == ["rollouts"]
+
+
 def test_the_replay_shows_the_failing_trial_as_it_breaks_its_rule(tiny_run, walk, g1):
     replays = []
     result, _ = score(open_run(str(tiny_run("g1-track"))), [walk], 4, 0, lambda r: replays.append(FailureReplay(r)))

@@ -129,7 +129,6 @@ def plain_return(session, env_id, seed):
 
 
 def test_eval_agrees_with_the_judge(rl_ext, exported, shared):
-    # The judge's feet differ from ours, so the two part on a clip that the policy only just manages.
     clip = shared / "motions" / "clips" / "twist2_walk_001.npz"
     command = [sys.executable, shared / "judge.py", "track", exported("pretrained:g1-track"), clip, "--trials=4"]
     theirs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
