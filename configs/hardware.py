@@ -78,7 +78,8 @@ def _walker(recipe: RobotRecipe, name: str, command: terms.VelocityCommand) -> R
     if name != "command" or not clocks:  # A frozen decoder brings the gait.
         return recipe
     return recipe.with_terms(
-        observations={key: terms.WalkingClock(group=term.group) for key, term in clocks.items()},
+        observations={key: terms.WalkingClock(group=term.group) for key, term in clocks.items()}
+        | {"walking": terms.Walking()},
         rewards={
             "upper_body": terms.CalmUpperBody(weight=0.7, scale=0.15),
             "torque_change": {"weight": -5.0},

@@ -65,9 +65,11 @@ def no_critic(recipe: Recipe) -> Recipe:
 def no_odometry(recipe: Recipe) -> Recipe:
     """The actor does not know its position or linear velocity, and trains with sensor noise and action lag."""
     require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot, and so no odometry.")
+    return recipe if "hardware" in recipe.presets else _without_odometry(recipe)
+
+
+def _without_odometry(recipe: Recipe) -> Recipe:
     assert isinstance(recipe, RobotRecipe)
-    if "hardware" in recipe.presets:
-        return recipe
     task = recipe.task
     unsensed = (terms.RootHeight, terms.RootLinVel)
     dropped = (terms.ReferenceDrift, terms.ReferenceSlip)
@@ -84,7 +86,7 @@ def no_odometry(recipe: Recipe) -> Recipe:
 def hardware(recipe: Recipe) -> Recipe:
     """Only a real robot's sensors, with history. Its delays, biases, motors and payloads. Costs on wear."""
     require(isinstance(recipe, RobotRecipe), f"{recipe.name} has no robot. Drop --hardware.")
-    return for_hardware(no_odometry(recipe))
+    return for_hardware(_without_odometry(recipe))
 
 
 def plain_layout(recipe: Recipe) -> Recipe:

@@ -11,6 +11,7 @@ from rl_ext.errors import UsageError, require
 from rl_ext.motion.options import ReadOptions
 from rl_ext.policy.evaluate import score
 from rl_ext.policy.gym_policy import require_trusted
+from rl_ext.policy.preflight import preflight
 from rl_ext.recipes.plain import changed
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.toml import read_config
@@ -130,15 +131,22 @@ class Run:
         """What the last iteration logged, such as "Reward/NAME" and "End/NAME"."""
         return dict(self._checkpoint.data["metrics"])
 
-    def evaluate(self, motion: Motions = (), trials: int = 16, seed: int = 0, **reading: Any) -> dict[str, Any]:
+    def evaluate(
+        self, motion: Motions = (), trials: int = 16, seed: int = 0, *, hardware: bool = False, **reading: Any
+    ) -> dict[str, Any]:
         """Return the scores that `rl-ext eval --json` prints. `reading` describes the files, as `fps=60` does."""
+        if hardware:
+            return preflight(self._checkpoint, self._clips(motion, reading), trials, seed)
         return score(self._checkpoint, self._clips(motion, reading), trials, seed).result
 
-    def export(self, out: PathLike, overwrite: bool = False) -> Path:
-        """Write the policy as one ONNX file, and return its path."""
-        from rl_ext.deploy.export import export_onnx  # Importing ONNX takes a second.
+    def export(
+        self, out: PathLike, overwrite: bool = False, *, format: str = "onnx", motion: Motions = (), **reading: Any
+    ) -> Path:
+        """Write the policy as one ONNX file, or in the `format` "unitree" or "beyondmimic". Return its path."""
+        from rl_ext.deploy.formats import export_as  # Importing ONNX takes a second.
 
-        export_onnx(self._checkpoint, Path(out), overwrite)
+        request = changed(Request(), {"motion": motion, "reading": reading})
+        export_as(format, self._checkpoint, Path(out), overwrite, request.motion, request.reading)
         return Path(out)
 
     def play(self, motion: Motions = (), **flags: Any) -> None:

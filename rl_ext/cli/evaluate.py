@@ -8,6 +8,7 @@ from typing import Annotated
 from tyro.conf import OmitArgPrefixes, Positional, arg
 
 from rl_ext.cli.evidence import Evidence
+from rl_ext.cli.preflight import print_preflight
 from rl_ext.cli.scores import print_comparison, print_run
 from rl_ext.console import notify
 from rl_ext.errors import require
@@ -15,6 +16,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.options import ReadOptions
 from rl_ext.policy.evaluate import Scores, score
 from rl_ext.policy.gym_policy import require_trusted
+from rl_ext.policy.preflight import preflight
 from rl_ext.recipes.recipe import RobotRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.motions import clips_for, follows_clips
@@ -27,6 +29,7 @@ def evaluate(
     reading: OmitArgPrefixes[ReadOptions] = ReadOptions(),
     trials: int = 16,
     seed: int = 0,
+    hardware: bool = False,
     json: bool = False,
     plot: Path | None = None,
     video: Path | None = None,
@@ -40,6 +43,7 @@ def evaluate(
         motion: Clips to try. By default each run's own.
         trials: Episodes for each clip, or in all.
         seed: Of the starts, frictions and commands.
+        hardware: Report whether it is ready for a real robot: falls, margins, heat, latency and payload.
         json: Print one JSON object.
         plot: Draw the scores, and the trials left over time, into this new .png, .svg or .pdf file.
         video: Film the first failure into this new .mp4 file.
@@ -55,6 +59,11 @@ def evaluate(
     checkpoints = {run: open_run(run) for run in runs}
     _require_all_trusted(list(checkpoints.values()), env_id)
     clips = _clips_of_each(checkpoints, motion, reading)
+    if hardware:
+        is_alone = len(runs) == 1 and not (plot or video or rollouts)
+        require(is_alone, "--hardware reports on one run, as text or --json. Drop the other runs and flags.")
+        print_preflight(preflight(checkpoints[runs[0]], clips[runs[0]], trials, seed), json)
+        return
     evidence = Evidence(checkpoints, video, rollouts)
 
     scores = {

@@ -26,8 +26,8 @@ from rl_ext.runs.run_folder import folder_of
 from rl_ext.sim.robot import CONTROL_DT
 from rl_ext.threads import torch_threads
 
-_CHECKED_STEPS = 100
-_TOLERANCE = 1e-3
+CHECKED_STEPS = 100
+TOLERANCE = 1e-3
 _SENSORS = ("joint angles and speeds", "IMU orientation and angular velocity")
 _ODOMETRY = "root position and linear velocity (odometry, which a stock G1 lacks)"
 
@@ -50,18 +50,37 @@ class Exported(NamedTuple):
 
 
 def export_onnx(checkpoint: Checkpoint, out: Path, overwrite: bool) -> Exported:
-    require(out.suffix == ".onnx", f"--out must end in .onnx, got {out}.")
-    require(overwrite or not out.exists() or _is_ours(out), f"{out} exists. Add --overwrite, or change --out.")
+    require_free_file(out, overwrite)
     with torch_threads(1), torch.random.fork_rng([]):
         torch.manual_seed(0)
         policy = _gym_policy(checkpoint) if isinstance(checkpoint.recipe, GymRecipe) else _controller(checkpoint)
-        model = _to_onnx(policy, {"rl_ext_recipe": checkpoint.recipe.name, "iteration": checkpoint.iteration})
-        error = _largest_difference(policy, model)
-    require(error <= _TOLERANCE, f"The ONNX model differs from torch by {error:.2g}, so it was not written.")
+        metadata = {key: json.dumps(value) for key, value in policy.metadata.items()}
+        model, error = checked_onnx(policy, metadata | provenance(checkpoint))
+    write_file(out, model)
+    return Exported(len(policy.examples), error, policy.metadata)
+
+
+def provenance(checkpoint: Checkpoint) -> dict[str, str]:
+    return {"rl_ext_recipe": json.dumps(checkpoint.recipe.name), "iteration": json.dumps(checkpoint.iteration)}
+
+
+def checked_onnx(policy: Exportable, metadata: Mapping[str, str]) -> tuple[bytes, float]:
+    """Return the model, and its largest difference from torch."""
+    model = _to_onnx(policy, metadata)
+    error = _largest_difference(policy, model)
+    require(error <= TOLERANCE, f"The ONNX model differs from torch by {error:.2g}, so it was not written.")
+    return model, error
+
+
+def require_free_file(out: Path, overwrite: bool) -> None:
+    require(out.suffix == ".onnx", f"--out must end in .onnx, got {out}.")
+    require(overwrite or not out.exists() or is_ours(out), f"{out} exists. Add --overwrite, or change --out.")
+
+
+def write_file(out: Path, model: bytes) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as draft:
         draft.write_bytes(model)
-    return Exported(len(policy.examples), error, policy.metadata)
 
 
 def _controller(checkpoint: Checkpoint) -> Exportable:
@@ -76,7 +95,7 @@ def _controller(checkpoint: Checkpoint) -> Exportable:
         "default_joint_pos": robot.standing[7:].tolist(),
         "joint_ranges": [[bound if np.isfinite(bound) else None for bound in r] for r in robot.joint_limits.tolist()],
         "targets_within_ranges": controller.recipe.play_task.action.clamp,
-        "sensors": [*_SENSORS, _ODOMETRY] if _needs_odometry(controller, examples[-1]) else _SENSORS,
+        "sensors": [*_SENSORS, _ODOMETRY] if controller.needs_odometry else _SENSORS,
     }
     if follows_clips(controller.recipe.play_task):
         metadata["reference_offsets"] = REFERENCE_OFFSETS
@@ -87,12 +106,12 @@ def _controller(checkpoint: Checkpoint) -> Exportable:
 def _examples(controller: Controller, checkpoint: Checkpoint) -> list[list[Tensor]]:
     """Return the inputs that the controller meets as an episode begins, until the physics diverges."""
     rollout = Rollout(controller, 1)
-    given: list[dict[str, np.ndarray]] = [{}] * _CHECKED_STEPS
+    given: list[dict[str, np.ndarray]] = [{}] * CHECKED_STEPS
     if follows_clips(controller.recipe.play_task):
         folder = folder_of(checkpoint)
         reference = Reference.of(folder.clips()[0] if folder and folder.has_clips else standing_clip(controller.robot))
         rollout.start(on_the_floor(controller.robot, reference.qpos[:1]), reference.qvel[0])
-        given = [{"reference": reference.window(frame)} for frame in range(_CHECKED_STEPS)]
+        given = [{"reference": reference.window(frame)} for frame in range(CHECKED_STEPS)]
     else:
         rollout.start()
     examples = []
@@ -102,19 +121,6 @@ def _examples(controller: Controller, checkpoint: Checkpoint) -> list[list[Tenso
         if rollout.diverged.any():
             break
     return examples
-
-
-def _needs_odometry(controller: Controller, example: Sequence[Tensor]) -> bool:
-    """Return whether any observation changes with the root's position or linear velocity."""
-    interface = controller.interface
-    qpos, qvel, memory, *rest = example
-    commands = dict(zip(interface.command_shapes, rest, strict=False))
-
-    def observed(shift: float) -> Tensor:
-        moved = [torch.cat([part[:, :3] + shift, part[:, 3:]], 1) for part in (qpos, qvel)]
-        return torch.cat(list(interface.observe(*interface.sense(moved[0], moved[1], memory, commands))[0].values()), 1)
-
-    return not torch.equal(observed(0.0), observed(0.1))
 
 
 class _InActionSpace(nn.Module):
@@ -144,13 +150,13 @@ def _gym_policy(checkpoint: Checkpoint) -> Exportable:
         scale, centre, bounds = torch.tensor(1), torch.tensor(int(space.start)), []
     module = _InActionSpace(actor, scale, centre, bounds).eval()
     state, examples = list(actor.get_dummy_inputs()[1:]), []
-    for _ in zip(range(_CHECKED_STEPS), policy.first_episodes(), strict=False):
+    for _ in zip(range(CHECKED_STEPS), policy.first_episodes(), strict=False):
         examples.append([env.get_observations().cat_from_tensordict(dim=1), *state])
         _, *state = module(*examples[-1])
     return Exportable(module, actor.input_names, actor.output_names, examples, {"env_id": checkpoint.recipe.env_id})
 
 
-def _to_onnx(policy: Exportable, more_metadata: Mapping[str, Any]) -> bytes:
+def _to_onnx(policy: Exportable, metadata: Mapping[str, str]) -> bytes:
     buffer: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # The tracer is deprecated, but takes a tenth of the time.
         torch.onnx.export(
@@ -163,7 +169,10 @@ def _to_onnx(policy: Exportable, more_metadata: Mapping[str, Any]) -> bytes:
             dynamo=False,
         )
     model = onnx.load_from_string(buffer.getvalue())
-    onnx.helper.set_model_props(model, {k: json.dumps(v) for k, v in {**policy.metadata, **more_metadata}.items()})
+    # The tracer leaves some sizes unknown, and Unitree's runtime aborts on those.
+    for output, value in zip(model.graph.output, policy.module(*policy.examples[0]), strict=True):
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, value.shape))
+    onnx.helper.set_model_props(model, dict(metadata))
     return model.SerializeToString()
 
 
@@ -182,5 +191,5 @@ def _largest_difference(policy: Exportable, model: bytes) -> float:
     return float(np.max(differences))
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
     return path.is_file() and b"rl_ext_recipe" in path.read_bytes()

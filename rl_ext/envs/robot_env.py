@@ -228,12 +228,7 @@ class RobotEnv(VecEnv):
         """Return all observation groups side by side, [N, features], and what the terms keep for the next step."""
         sensed: Sensed = state
         if self._variation.senses or self._variation.encoder_biases:
-            qpos, qvel = state.qpos, state.qvel
-            for encoder_bias, draws in self._variation.encoder_biases:
-                qpos = qpos.clone()
-                qpos[:, self.scene.joint_qpos] += encoder_bias(draws)
-            for sense, draws in self._variation.senses:
-                qpos, qvel = sense(qpos, qvel, draws)
+            qpos, qvel = self._variation.sensed(state.qpos, state.qvel)
             sensed = Sensed(self.scene, qpos, qvel, commands=state.commands, memory=memory)
         columns, past = self._observer.columns(self._observer.frames(sensed, state), past)
         if not self._steps:

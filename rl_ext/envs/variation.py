@@ -21,7 +21,7 @@ class Variation:
         self.sizes = {name: term.size for name, term in terms.items()}
         self.draws = uniform(torch.ones(sum(self.sizes.values()), device=scene.device), count)
         """[N, all sizes], from -1 to 1."""
-        draws = self._by_term(self.draws)
+        draws = self.by_term(self.draws)
         hooked = {name: term for name, term in terms.items() if isinstance(term, Disturbance)}
         hooks = [(term.hooks(scene), draws[name]) for name, term in hooked.items()]
         # Each hook, with the draws that it takes.
@@ -43,6 +43,15 @@ class Variation:
         model = self._model(self.draws)
         return {name: model[name] for name in self._varied}
 
+    def sensed(self, qpos: Tensor, qvel: Tensor) -> tuple[Tensor, Tensor]:
+        """Return what the sensors report of the robot's `qpos` and `qvel`."""
+        for encoder_bias, draws in self.encoder_biases:
+            qpos = qpos.clone()
+            qpos[:, self._scene.joint_qpos] += encoder_bias(draws)
+        for sense, draws in self.senses:
+            qpos, qvel = sense(qpos, qvel, draws)
+        return qpos, qvel
+
     def _model(self, draws: Tensor) -> Named:
         def nominal(name: str) -> Tensor:
             value = self._nominal(name)
@@ -50,7 +59,7 @@ class Variation:
 
         arrays = [name for name in dir(self._scene.model) if isinstance(getattr(self._scene.model, name), np.ndarray)]
         model = Named("MjModel field", arrays, nominal)
-        for name, own in self._by_term(draws).items():
+        for name, own in self.by_term(draws).items():
             with blamed_on("randomization", name):
                 self._functions[name](model, own)
                 self._check(model)
@@ -59,7 +68,7 @@ class Variation:
     def _nominal(self, name: str) -> Tensor:
         return self._scene.constant(getattr(self._scene.model, name))
 
-    def _by_term(self, draws: Tensor) -> dict[str, Tensor]:
+    def by_term(self, draws: Tensor) -> dict[str, Tensor]:
         return dict(zip(self.sizes, draws.split_with_sizes(list(self.sizes.values()), 1), strict=True))
 
     def _check(self, model: Named) -> None:

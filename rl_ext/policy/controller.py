@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+import torch
 from rsl_rl.utils import resolve_class
 from tensordict import TensorDict
 from torch import Tensor, nn
@@ -45,6 +46,22 @@ class Controller(nn.Module):
     @property
     def input_names(self) -> list[str]:
         return ["qpos", "qvel", "memory", *self.interface.command_shapes] + ["noise"] * bool(self.noise_size)
+
+    @property
+    def needs_odometry(self) -> bool:
+        """Whether any observation changes with the root's position or linear velocity."""
+        interface = self.interface
+        with torch.random.fork_rng([]):
+            qpos, qvel, _, commands = interface.episodes.draw(1, torch.ones(()))
+
+        def observed(shift: float) -> Tensor:
+            state = [qpos[:, : self.robot.nq].clone(), qvel[:, : self.robot.nv].clone()]
+            for part in state:
+                part[:, :3] += shift
+            sensed, remembered = interface.sense(state[0], state[1], torch.zeros(1, interface.memory_size), commands)
+            return torch.cat(list(interface.observe(sensed, remembered)[0].values()), 1)
+
+        return not torch.equal(observed(0.0), observed(0.1))
 
     def forward(self, qpos: Tensor, qvel: Tensor, memory: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         """Take `input_names`. Return joint targets and the next memory, then the latent if the actor has one."""

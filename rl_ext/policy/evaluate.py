@@ -72,8 +72,7 @@ def score(
 
     `keep` is called with what a robot did, once for each clip. `title` heads the lines of progress.
     """
-    require(1 <= trials <= _MAX_TRIALS, f"--trials must be from 1 to {_MAX_TRIALS}.")
-    require(0 <= seed < 2**31, "--seed must be from 0 to 2147483647.")
+    require_trials(trials, seed)
     with torch_threads(1), torch.random.fork_rng([]):
         torch.manual_seed(seed)
         if isinstance(checkpoint.recipe, GymRecipe):
@@ -83,6 +82,11 @@ def score(
     return scores._replace(
         result={"recipe": checkpoint.recipe.name, "iteration": checkpoint.iteration, **scores.result}
     )
+
+
+def require_trials(trials: int, seed: int) -> None:
+    require(1 <= trials <= _MAX_TRIALS, f"--trials must be from 1 to {_MAX_TRIALS}.")
+    require(0 <= seed < 2**31, "--seed must be from 0 to 2147483647.")
 
 
 def closing_scores(checkpoint: Checkpoint) -> dict[str, Any]:

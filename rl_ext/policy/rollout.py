@@ -99,14 +99,17 @@ class Rollout:
     def step(self, **given: np.ndarray) -> None:
         targets, self.memory, *latent = self.controller(*self.inputs(**given))
         self.latent = latent[0] if latent else None
-        self.sim.ctrl.copy_(targets)
-        self.sim.step()
+        self._actuate(targets)
         self._steps += 1
         slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
         self.diverged |= (self.sim.faults()[0] | ~slow_enough).numpy()
         if self.controller.interface.command_shapes.keys() - given.keys():
             self._step_commands(given, targets)
         self._record()
+
+    def _actuate(self, targets: Tensor) -> None:
+        self.sim.ctrl.copy_(targets)
+        self.sim.step()
 
     def _record(self) -> None:
         if self.tape:

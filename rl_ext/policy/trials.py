@@ -56,6 +56,12 @@ def pose_errors(robot: Robot, poses: np.ndarray, wanted_poses: np.ndarray) -> Po
     )
 
 
+def off_clip(robot: Robot, poses: np.ndarray, wanted_pose: np.ndarray) -> np.ndarray:
+    """Return which of N `poses` break a rule other than that of drift."""
+    errors = pose_errors(robot, poses, wanted_pose[None])
+    return (errors.height > _MAX_HEIGHT_ERROR) | (errors.tilt > _MAX_TILT_ERROR)
+
+
 class TrackingTally:
     """Running scores of N trials of one clip. Errors count up to and including the step at which a trial falls."""
 

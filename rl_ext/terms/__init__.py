@@ -22,6 +22,7 @@ from rl_ext.terms.hardware_inputs import (
     ReferenceAnchorTurn,
     ReferenceFromStanding,
     ReferenceJoints,
+    Walking,
     WalkingClock,
 )
 from rl_ext.terms.observations import (
@@ -156,5 +157,6 @@ __all__ = [
     "Up",
     "Upright",
     "VelocityCommand",
+    "Walking",
     "WalkingClock",
 ]

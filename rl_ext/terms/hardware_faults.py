@@ -19,7 +19,7 @@ _USUAL_SPEED = 2.0  # rad/s
 def fan_out(scene: Scene, count: int) -> Callable[[Tensor], Tensor]:
     """Return (one draw [N, 1]) -> [N, count] uncorrelated ones. A term's `size` cannot depend on the robot."""
     # Sawtooth waves of high, unrelated frequencies.
-    frequencies = scene.constant(np.random.default_rng(0).uniform(100, 1000, count))
+    frequencies = scene.constant(500 + 7 * np.sqrt(2) * np.arange(count))
     return lambda draw: 2 * ((draw + 1) * frequencies).frac() - 1
 
 

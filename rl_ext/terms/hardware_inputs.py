@@ -1,6 +1,5 @@
 """What a policy on a real robot is given, and the observations that robots' runtimes build."""
 
-import math
 from collections.abc import Callable
 
 import mujoco
@@ -17,6 +16,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.leads import from_and_to_standing
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.terms.commands import MotionReference
+from rl_ext.terms.observations import GaitClock
 
 
 class ReferenceFromStanding(MotionReference):
@@ -27,8 +27,8 @@ class ReferenceFromStanding(MotionReference):
         return [*clips, *(from_and_to_standing(clip, scene.robot) for clip in clips if scene.training)]
 
 
-class WalkingClock(Observation):
-    """[3]: the sine and cosine of the stride's phase, and 1. All are 0 while the command "command" is to stand."""
+class Walking(Observation):
+    """[1]: 0 while the command "command" is to stand, and else 1."""
 
     group: str = "clock"
     dead_zone: float = 0.05
@@ -39,12 +39,16 @@ class WalkingClock(Observation):
         require(self.dead_zone >= 0, "dead_zone must not be negative.")
 
     def build(self, scene: Scene) -> Callable[[Sensed], Tensor]:
-        def clock(sensed: Sensed) -> Tensor:
-            angle = 2 * math.pi * sensed.gait_phase
-            walking = sensed.commands["command"].norm(dim=1, keepdim=True) > self.dead_zone
-            return torch.stack([angle.sin(), angle.cos(), torch.ones_like(angle)], 1) * walking
+        return lambda sensed: (sensed.commands["command"].norm(dim=1, keepdim=True) > self.dead_zone).float()
 
-        return clock
+
+class WalkingClock(Walking):
+    """[2]: `GaitClock`, but 0 while the command is to stand, so that no rhythm stirs the robot."""
+
+    def build(self, scene: Scene) -> Callable[[Sensed], Tensor]:
+        walking = super().build(scene)
+        clock = GaitClock().build(scene)
+        return lambda sensed: clock(sensed) * walking(sensed)
 
 
 class JointOffsets(Observation):

@@ -20,6 +20,8 @@ from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.migrations import FORMAT
 from rl_ext.runs.motions import follows_clips, load_motions
 from rl_ext.runs.run_folder import folder_of, open_run
+from rl_ext.sim.hardware import HardwareCfg
+from rl_ext.sim.robot import Robot
 from rl_ext.tasks.robots import load_robot
 from rl_ext.training.inheritance import require_fit
 
@@ -123,6 +125,8 @@ def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Ca
         if source and init != pristine.init:  # Its function has done this for its own `init`.
             recipe = _started_from(recipe, source)
             recipe = with_presets(recipe, set(presets) & set(TASK_PRESETS) - set(source.recipe.presets))
+        if source and "hardware" in presets and not robot and _lacks_g1_motors(source.robot):
+            recipe = recipe.replace(robot="g1")
         if own_robot and own_robot.cfg.substeps:
             recipe = recipe.replace(env={"sim": {"substeps": own_robot.cfg.substeps}})
         return _changed(recipe, layers, forgiving=source is not None)
@@ -138,6 +142,11 @@ def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Ca
         return sum(clip.duration for clip in clips) > LIBRARY_SECONDS
 
     return made([*wanted, *chosen_presets(draft, isinstance(draft, RobotRecipe) and on_gpu(), is_library)])
+
+
+def _lacks_g1_motors(robot: Robot) -> bool:
+    """Whether this is the G1 as a run stored it before its config had the table `hardware`."""
+    return robot.cfg.hardware == HardwareCfg() and robot.same_as(load_robot())
 
 
 def _started_from(recipe: Recipe, source: Checkpoint) -> Recipe:

@@ -39,6 +39,7 @@ _FIRST_LAYERS = [
     for layer in ("mlp.0", "prior.trunk.0", "prior.mlp.0")
     for weight in ("weight", "adapter.0.weight")
 ]
+_SAME_COLUMNS = {"rl_ext:WalkingClock": "rl_ext:GaitClock"}  # A walker keeps its gait under --hardware.
 _LEAST_DEVIATION = 0.1  # Of a new column. The first observations hold less variety than later ones.
 
 
@@ -140,20 +141,24 @@ def _labels(columns: Columns, groups: Sequence[str], recipe: RobotRecipe) -> Ite
         for name, width in columns[group].items():
             term = terms.get(name, {})  # A randomization's draws are no observation.
             history = term.get("history", 1)
+            kind = _SAME_COLUMNS.get(term.get("kind"), term.get("kind"))
             for age in reversed(range(history)):
                 for index in range(width // history):
-                    yield name, term.get("kind"), width // history, age, index
+                    yield name, kind, width // history, age, index
 
 
 def _rearranged(weights: Mapping[str, Tensor], before: list, after: list, seen: Tensor) -> dict[str, Tensor]:
     """`seen` [N, columns] are observations, which give the new columns their first statistics."""
     position = {label: column for column, label in enumerate(before)}
     is_kept = torch.tensor([label in position for label in after])
-    sources = torch.tensor([position.get(label, 0) for label in after])
+    # An older frame of a kept term has the statistics of its newest. At rest, first observations would understate them.
+    kin = [position.get(label, position.get((*label[:3], 0, label[4]))) for label in after]
+    has_kin = torch.tensor([column is not None for column in kin])
+    sources = torch.tensor([column or 0 for column in kin])
     deviation = seen.std(0, correction=0)
     deviation = deviation.clamp(min=_LEAST_DEVIATION).where(deviation > 0, 1.0)  # A clock starts alike everywhere.
     statistics = {"_mean": seen.mean(0), "_var": deviation.square(), "_std": deviation}
-    fresh = dict.fromkeys(_FIRST_LAYERS, torch.zeros(()))
-    fresh |= {f"{normalizer}.{name}": value for normalizer in _NORMALIZERS for name, value in statistics.items()}
-    fitted = {key: weights[key][:, sources].where(is_kept, value) for key, value in fresh.items() if key in weights}
+    fresh = dict.fromkeys(_FIRST_LAYERS, (is_kept, torch.zeros(())))
+    fresh |= {f"{owner}.{name}": (has_kin, value) for owner in _NORMALIZERS for name, value in statistics.items()}
+    fitted = {key: weights[key][:, sources].where(*choice) for key, choice in fresh.items() if key in weights}
     return dict(weights) | fitted
