@@ -8,7 +8,7 @@ import torch
 
 from rl_ext.errors import require
 from rl_ext.policy.controller import Controller
-from rl_ext.policy.rollout import Rollout, on_the_floor
+from rl_ext.policy.rollout import Rollout, disturbed_start, on_the_floor
 from rl_ext.sim.protocol import Sim
 
 _SHOWN_LATENTS = 4
@@ -76,16 +76,25 @@ class GuidedDriver(Driver):
 
     def __init__(self, controller: Controller, seed: int | None = None) -> None:
         super().__init__(controller)
-        self.rollout = Rollout(controller, 1, seed or 0)
+        self.rollout = Rollout(controller, 1)
+        self._seed = seed
         self._steps_down = 0
 
     @property
     def sim(self) -> Sim:
         return self.rollout.sim
 
-    def start(self, pose: np.ndarray | None = None, velocity: np.ndarray | None = None) -> None:
-        """Begin as the task does, or at a pose [7 + J]."""
-        self.rollout.start(None if pose is None else on_the_floor(self.controller.robot, pose[None]), velocity)
+    def start(self, pose: np.ndarray, velocity: np.ndarray, is_trial: bool = True) -> None:
+        """Begin at `pose` [7 + J] with `velocity` [6 + J], or on terrain where the task puts the robot.
+
+        With a seed, a start that `is_trial` is that of `eval --trials 1`.
+        """
+        if is_trial and self._seed is not None:
+            self.rollout = disturbed_start(self.controller, pose, velocity, 1, self._seed)
+        elif self.controller.world.terrain:
+            self.rollout.start()
+        else:
+            self.rollout.start(on_the_floor(self.rollout.world.robot, pose[None]), velocity)
         self.latents.clear()
         self._steps_down = 0
 

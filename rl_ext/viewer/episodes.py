@@ -11,6 +11,7 @@ from rl_ext.envs.term import PRIVILEGED
 from rl_ext.motion.clip import Clip
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.rollout import fine_physics
+from rl_ext.policy.soles import with_whole_soles
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import Sim
 from rl_ext.viewer.driver import Driver
@@ -24,7 +25,8 @@ class TaskDriver(Driver):
         super().__init__(controller)
         cfg = replace(controller.recipe.env, sim=fine_physics(controller.recipe.env.sim))
         placement = replace(Placement.choose("cpu"), threads=1)
-        self.env = RobotEnv(cfg, _played(controller), controller.world, clips, placement, 1, training=False)
+        world = with_whole_soles(controller.world)
+        self.env = RobotEnv(cfg, _played(controller), world, clips, placement, 1, training=False)
         self.env.progress.fill_(1)
 
     @property

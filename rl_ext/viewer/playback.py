@@ -13,7 +13,7 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.reference import Reference
 from rl_ext.motion.retarget.sketch import load_sketch
 from rl_ext.policy.controller import Controller
-from rl_ext.policy.trials import pose_errors
+from rl_ext.policy.trials import TrackingTally, pose_errors
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.sim.chains import Chains
 from rl_ext.sim.kinematics import heading_motion
@@ -200,20 +200,35 @@ class TrackerPlayback(ClipPlayback):
         return self._reference.qpos, CONTROL_DT
 
     def _place(self) -> None:
-        self.driver.start(self._poses[self.frame], self._reference.qvel[self.frame])
+        self.driver.start(self._poses[self.frame], self._reference.qvel[self.frame], is_trial=self.frame == 0)
+        self._tally = TrackingTally(self.robot, self._reference, 1)
+        self._tally.steps = self.frame
         self.qpos = self.driver.qpos
         self.ghost = self._poses[self.frame]
 
     def _advance(self) -> None:
         pose = self._poses[self.frame]
         falls = self.driver.falls
-        if not self.driver.step(pose[2], **{self._name: self._reference.window(self.frame - 1)}):
-            self._place()
+        goes_on = self.driver.step(pose[2], **{self._name: self._reference.window(self.frame - 1)})
         if self.driver.falls > falls:
             self.failures[self.frame] = "fell"
+        self._mark_first_failure()
+        if not goes_on:
+            self._place()
         self.qpos = self.driver.qpos
         self.ghost = pose
         self.curves.append(tracking_errors(self.robot, self.robot.pose_of(self.qpos), pose))
+
+    def _mark_first_failure(self) -> None:
+        """Mark where `eval` would end the trial that began when the robot was last put on the clip."""
+        outcomes = self._tally.outcomes
+        if not outcomes.failures:
+            rollout = self.driver.rollout
+            self._tally.add(rollout.poses[None], rollout.diverged[None])
+            for failure in outcomes.failures:
+                self.failures[self.frame] = (
+                    f"failed ({one_line(', '.join(filter(None, (failure.rule, failure.body))))})"
+                )
 
 
 class CommandPlayback(RobotPlayback):
@@ -235,7 +250,7 @@ class CommandPlayback(RobotPlayback):
         self.restart()
 
     def restart(self) -> None:
-        self.driver.start(None if self.world.terrain else self.robot.standing)
+        self.driver.start(self.robot.standing, np.zeros(6 + len(self.robot.joint_names)))
         self.frame = 0
         self.qpos = self.driver.qpos
         self.curves.clear()

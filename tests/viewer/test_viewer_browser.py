@@ -88,7 +88,7 @@ def choose(page, menu, option):
 
 
 def box(page, label):
-    return page.get_by_role("textbox", name=label, exact=True)
+    return page.get_by_text(label, exact=True).locator("xpath=following::*[self::input or self::textarea][1]")
 
 
 def slider(page, label):
@@ -136,8 +136,7 @@ def test_a_tracker_is_driven_by_clicking(browser, tiny_run, tmp_path):
         assert (pixels[..., 1] > pixels[..., ::2].max(-1)).sum() > 50  # The green ghost.
 
         player.ask(lambda: [playback.step() for _ in range(40)])
-        page.locator(".mantine-Slider-markLabel").wait_for(state="attached")
-        mark = page.locator(".mantine-Slider-markWrapper").get_attribute("style")
+        mark = page.locator(".mantine-Slider-markWrapper").first.get_attribute("style")
         assert float(re.search(r"([\d.]+)%", mark)[1]) == pytest.approx(
             100 * min(playback.failures) / playback.last_frame
         )

@@ -10,6 +10,7 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from rl_ext import api
 from rl_ext.motion.reference import Reference
 from rl_ext.motion.sources import load_clips
 from rl_ext.policy.controller import Controller
@@ -110,7 +111,7 @@ def test_a_tracker_moves_as_in_eval_from_wherever_it_is_scrubbed(controller, wal
     playback, rollout = TrackerPlayback(policy, [walk]), Rollout(policy, 1)
     playback.step()
     playback.seek(100)
-    rollout.start(on_the_floor(policy.robot, reference.qpos[100:101]), reference.qvel[100])
+    rollout.start(on_the_floor(rollout.world.robot, reference.qpos[100:101]), reference.qvel[100])
     for frame in range(100, 110):
         playback.step()
         rollout.step(reference=reference.window(frame))
@@ -142,6 +143,15 @@ def test_a_fall_at_a_clips_very_end_counts_in_every_loop(controller, walk):
     for _ in range(2 * frames):
         playback.step()
     assert playback.driver.falls == 2
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_seed_replays_evals_trial_and_marks_its_failure(controller, walk, tiny_run, seed):
+    scores = api.load(tiny_run("g1-track")).evaluate(trials=1, seed=seed)["clips"]["walk"]
+    (failure,) = scores["failures"]
+    playback = TrackerPlayback(controller("g1-track"), [walk], seed=seed)
+    next(None for _ in playback.tour() if playback.failures)
+    assert playback.caption().endswith(f"failed ({failure['rule']}, {failure['body']}) at {failure['seconds']:.2f} s")
 
 
 def test_falls_and_marks_belong_to_one_clip_and_one_checkpoint(controller, walk, tiny_run):
