@@ -109,6 +109,20 @@ def test_the_wrists_follow_the_hands(g1, to_g1):
             )
 
 
+def test_a_hand_captured_back_to_front_does_not_spin_the_wrist(g1, to_g1):
+    twist = np.where(np.arange(46) < 10, 0.3, np.linspace(2.8, 3.5, 46))
+    roll = fit(to_g1, squat(hand=("X", twist)))[0][:, 7 + g1.joint_names.index("left_wrist_roll_joint")]
+    assert np.ptp(roll) < 0.3
+
+
+def test_thighs_folded_past_the_hips_range_stop_at_it(g1, to_g1):
+    folding = np.linspace(0, 1, 90).clip(max=0.5) * 2
+    human = pose(90, {"hips": ("X", -np.pi / 2), "thigh": ("X", -3.1 * folding), "shin": ("X", 0.5)})
+    performance, _ = perform(read_bvh(bvh(human).encode()), HumanOptions(up="y"))
+    hip = to_g1(performance)[0][:, 7:10]
+    assert hip[-1, 0] < -2.3 and np.abs(hip[:, 1:]).max() < 1.2
+
+
 @pytest.mark.parametrize("inward", [0.3, 0.42])
 def test_hands_that_meet_or_overlap_touch(g1, to_g1, inward):
     arms = ("Y", -np.pi / 2 - np.linspace(-0.4, inward, 30).clip(max=inward - 0.03))

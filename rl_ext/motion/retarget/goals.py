@@ -12,10 +12,12 @@ from scipy.spatial.transform import Rotation
 from rl_ext.motion.retarget.figure import FEET, HANDS, HINGES, PROBES, Figure
 from rl_ext.motion.retarget.geometry import (
     ANKLE,
+    ELBOW,
     HIP,
     LIMBS,
     PALM,
     SHOULDER,
+    bone,
     dot,
     leg_length,
     ramp,
@@ -41,6 +43,7 @@ _PLANTED_PART = 8.0
 _FOOT_GRIP = 5.0  # Per leg a second.
 _PART_GRIP = 3.0
 
+_HUMAN_TWIST = 2.2  # rad. No forearm turns a hand further from the handshake pose.
 _PALMS_TOUCH = 0.14  # Legs between the middles of two hands that touch. A robot's are thick.
 
 
@@ -175,7 +178,23 @@ def _aim_feet(builder: _Builder, figure: Figure, performance: Performance, plant
 
 def _aim_hands(builder: _Builder, figure: Figure, performance: Performance) -> None:
     for side, arm in enumerate(figure.arms):
+        axes = (performance.hands[:, side, 0], _sound_thumb(performance, side))
         for probe in range(2 if len(arm.end_joints) else 0):  # A wrist at its limit must not drag the arm along.
-            builder.add(
-                {(side, HANDS.start + probe): 1}, performance.hands[:, side, probe], _HAND, joints=arm.end_joints
-            )
+            builder.add({(side, HANDS.start + probe): 1}, axes[probe], _HAND, joints=arm.end_joints)
+
+
+def _sound_thumb(performance: Performance, side: int) -> np.ndarray:
+    """Bridge the frames in which a capture has the hand back to front. A wrist would flip from limit to limit."""
+    fingers, thumb = performance.hands[:, side].swapaxes(0, 1)
+    hinge = performance.hinges[:, side, 1]
+    forearm = bone(performance.points, ELBOW)[:, side]
+    bend = Rotation.from_rotvec(
+        unit(np.cross(forearm, fingers)) * np.arccos(dot(forearm, fingers).clip(-1, 1))[:, None]
+    )
+    handshake = bend.apply(np.cross(hinge, forearm))
+    twist = np.arctan2(dot(np.cross(handshake, thumb), fingers), dot(handshake, thumb))
+    frames = np.arange(len(twist))
+    sound = np.abs(twist) < _HUMAN_TWIST
+    bridged = np.interp(frames, frames[sound], twist[sound]) if sound.any() else 0 * twist
+    excess = (twist - bridged) * (np.linalg.norm(hinge, axis=1) > 0.5)
+    return Rotation.from_rotvec(-excess[:, None] * unit(fingers)).apply(thumb)

@@ -16,8 +16,9 @@ _CELLS = 64  # Regions of a limb's joint space. Each offers its best pose in eve
 _POSES_A_CELL = 96
 _RATE = 10  # Hz
 _HINGE_WEIGHT = 0.4
-_STRAIN_COST = 0.015  # Per square radian from the standing pose, against square errors of direction.
-_MOVE_COST = 0.25  # Per square radian of one step.
+_STRAIN_COSTS = (0.06, 0.015)  # Of a leg and an arm, per square radian from standing, against square errors.
+_FORBIDDEN = 10.0
+_MOVE_COST = 1.0  # Per square radian of one step.
 
 
 class Guesser:
@@ -48,8 +49,11 @@ class Guesser:
         angles = np.tile(robot.standing[7:], (len(keys), 1))
         for side, kind, joints in self._limbs:
             table = self._angles[:, joints]
-            strain = _STRAIN_COST * np.square(table - robot.standing[7 + joints]).sum(1)
-            angles[:, joints] = _best_path(table, self._features[:, side, kind], strain, wanted[:, side, kind])
+            strain = _STRAIN_COSTS[kind] * np.square(table - robot.standing[7 + joints]).sum(1)
+            features = self._features[:, side, kind]
+            if kind == 0:
+                strain += _FORBIDDEN * _is_wrenched(table - robot.standing[7 + joints], features)
+            angles[:, joints] = _best_path(table, features, strain, wanted[:, side, kind])
         angles = interpolate(angles, np.linspace(0, len(keys) - 1, len(performance)))
         angles = gaussian_filter1d(angles, 0.04 * performance.fps, axis=0, mode="nearest")
         turn = Rotation.from_matrix(girdles[0] @ self._upright.T)
@@ -65,6 +69,14 @@ def _features(points: np.ndarray, hinges: np.ndarray, girdles: list[np.ndarray])
         vectors = np.stack([bone(points, base), bone(points, base + 1), _HINGE_WEIGHT * hinges[:, :, kind]], axis=2)
         limbs.append((vectors @ girdles[kind][..., None, :, :]).reshape(len(points), 2, 9))
     return np.stack(limbs, axis=2).astype(np.float32)
+
+
+def _is_wrenched(turns: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Some hips reach the chest from behind or by half turns, as no human's does. Getting there is a flip."""
+    thighs, _, hinges = np.split(features, 3, axis=1)
+    behind = (thighs[:, 0] < 0) & (thighs[:, 2] > 0.3)
+    inside_out = hinges[:, 1] < -0.5 * _HINGE_WEIGHT
+    return behind | inside_out | ((np.abs(turns[:, :-1]) > 1.8).sum(1) > 1)
 
 
 def _in_cells(samples: np.ndarray, cells: int) -> np.ndarray:
