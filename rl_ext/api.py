@@ -9,6 +9,7 @@ from typing import Any
 from rl_ext.console import notify
 from rl_ext.errors import UsageError, require
 from rl_ext.motion.options import ReadOptions
+from rl_ext.policy.controller import check_stored_meaning
 from rl_ext.policy.evaluate import score
 from rl_ext.policy.gym_policy import require_trusted
 from rl_ext.policy.preflight import preflight
@@ -82,6 +83,7 @@ def load(run: "PathLike | Run", *, env_id: str | None = None) -> "Run":
     """Open a run folder, a checkpoint file or "pretrained:NAME". `env_id` confirms a gym run's MODULE:ID."""
     loaded = Run(run.path if isinstance(run, Run) else run)
     require_trusted(loaded.recipe, env_id)
+    check_stored_meaning(loaded._checkpoint)
     return loaded
 
 

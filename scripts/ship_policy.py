@@ -7,7 +7,7 @@ from pathlib import Path
 from rl_ext.runs.checkpoint import write_checkpoint
 from rl_ext.runs.run_folder import open_run
 
-DROPPED = {"optimizer_state_dict", "teacher_state_dict", "random_state", "statistics", "updates", "infos"}
+DROPPED = {"optimizer_state_dict", "teacher_state_dict", "random_state", "updates", "infos"}
 
 if __name__ == "__main__":
     run, out = sys.argv[1:]

@@ -18,11 +18,12 @@ A term is dropped by the value None, as in --task.rewards.tilt None, and added b
 
 def print_settings(options: object, recipe: Recipe) -> None:
     rows = [*_rows(options, ""), ("--import MODULE|FILE", "Run this code first, for the terms that it defines.")]
+    rows.append((f"--presets {' '.join(recipe.presets)}", "Named changes, which `rl-ext list` shows."))
     if isinstance(recipe, RobotRecipe):
         rows.append(("--no-odometry", "The actor does not know its position or linear velocity."))
         rows.append(("--hardware", "Train for a real robot: its sensors, delays, motors and wear."))
         rows.append(("--plain-layout", "A tracker sees only the 154 values that every runtime builds."))
-    rows += [row for row in _rows(recipe, "") if not row[0].startswith("--name ")]
+    rows += [row for row in _rows(recipe, "") if not row[0].startswith(("--name ", "--presets "))]
     for flag, about in rows:
         print(plain(f"  {flag:{_WIDTH}} {about}".rstrip()))
     print(_ABOUT_TERMS)

@@ -21,6 +21,7 @@ from rl_ext.console import plain
 from rl_ext.errors import require
 from rl_ext.motion.options import ReadOptions
 from rl_ext.policy.evaluate import closing_scores
+from rl_ext.recipes.lookup import IMPORTED
 from rl_ext.recipes.plain import changed, nested
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.toml import read_config
@@ -176,7 +177,7 @@ def _print_saved(folder: RunFolder) -> None:
 
 def _leave_early(folder: RunFolder, command: str) -> None:
     _print_saved(folder)
-    print(plain(f"Stopped early. Continue with: {_program()} {command} --resume"))
+    print(plain(f"Stopped early. Continue with: {_program()} {command} --resume{_trust_flags(folder)}"))
     sys.exit(130)
 
 
@@ -186,7 +187,15 @@ def _print_result(folder: RunFolder) -> None:
     folder.note(scores=scores)
     note = " (on a sample of the motions; `eval` tries them all)" if scores["is_sample"] else ""
     print(plain(f"Result{note}: {one_line(scores)}"))
-    print(plain(f"Watch it: {_program()} play {_quoted(folder.path)}"))
+    print(plain(f"Watch it: {_program()} play {_quoted(folder.path)}{_trust_flags(folder)}"))
+
+
+def _trust_flags(folder: RunFolder) -> str:
+    """Return the flags by which the user let this run's code be imported."""
+    flags = [f"--import={name}" for name in IMPORTED]
+    if ":" in (env_id := folder.record()["config"].get("env_id", "")):
+        flags.append(f"--env-id={env_id}")
+    return "".join(f" {shlex.quote(flag)}" for flag in flags)
 
 
 def _program() -> str:

@@ -3,7 +3,8 @@
 import io
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from rl_ext.errors import require
+from rl_ext.errors import UsageError, require
 from rl_ext.motion.reference import REFERENCE_OFFSETS, Reference, standing_clip
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.gym_policy import GymPolicy
@@ -156,9 +157,21 @@ def _gym_policy(checkpoint: Checkpoint) -> Exportable:
     return Exportable(module, actor.input_names, actor.output_names, examples, {"env_id": checkpoint.recipe.env_id})
 
 
+@contextmanager
+def _naming_unsupported_operators() -> Iterator[None]:
+    try:
+        yield
+    except torch.onnx.errors.UnsupportedOperatorError as error:
+        raise UsageError(
+            f"{str(error).partition('. ')[0]}. An observation uses it. Write that with other operators: the run "
+            "still opens if the values stay the same."
+        ) from None
+
+
 def _to_onnx(policy: Exportable, metadata: Mapping[str, str]) -> bytes:
     buffer: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # The tracer is deprecated, but takes a tenth of the time.
+    # The tracer is deprecated, but takes a tenth of the time.
+    with warnings.catch_warnings(action="ignore"), _naming_unsupported_operators():
         torch.onnx.export(
             policy.module,
             tuple(policy.examples[0]),

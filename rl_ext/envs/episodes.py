@@ -15,6 +15,11 @@ from rl_ext.envs.term import blamed_on, build_all
 from rl_ext.errors import UsageError, require
 from rl_ext.sim.kinematics import forward_kinematics
 
+_EDITABLE = (
+    *("qpos", "qvel", "root_pos_w", "root_quat_w", "root_lin_vel_w", "root_ang_vel_b"),
+    *("object_pos_w", "object_quat_w", "object_lin_vel_w", "object_ang_vel_b"),
+)
+
 
 class Episode(NamedTuple):
     """What N episodes carry from step to step. Every tensor is [N, ...]."""
@@ -44,14 +49,14 @@ class Episodes:
         qpos = self._standing.repeat(count, 1)
         qvel = qpos.new_zeros(count, self.scene.model.nv)
 
-        def fresh() -> State:  # Each edit outdates what a State has derived.
+        def fresh(engine: Callable | None = _no_engine) -> State:  # Each edit outdates what a State has derived.
             return State(
-                self.scene, qpos, qvel, commands=commands, variables=variables, engine=_no_engine, progress=progress
+                self.scene, qpos, qvel, commands=commands, variables=variables, engine=engine, progress=progress
             )
 
         def first_variable(name: str) -> Tensor:
             with blamed_on("variable", name):
-                return _rows(self.scene.variables[name].start(fresh()), count)
+                return _rows(self.scene.variables[name].start(fresh(engine=None)), count)
 
         def first_command(name: str) -> Tensor:
             with blamed_on("command", name):
@@ -67,7 +72,9 @@ class Episodes:
             if place:
                 place(fresh())
             with blamed_on("start", name):
-                start(fresh())
+                edited = fresh()
+                start(edited)
+                _keep_assignments(edited, fresh())
             commands.clear()
         if place:
             place(fresh())
@@ -108,6 +115,16 @@ def _scatter(state: State, spawns: Tensor) -> None:
     half_turn = math.pi * torch.rand(count, device=spawns.device)
     state.root_quat_w[:, 0] = half_turn.cos()
     state.root_quat_w[:, 3] = half_turn.sin()
+
+
+def _keep_assignments(edited: State, state: State) -> None:
+    """Let `state.qvel = ...` in a start do what `state.qvel[:] = ...` does."""
+    for name in _EDITABLE:
+        if name in vars(edited):
+            value = getattr(edited, name)
+            own = getattr(state, name)
+            if not (isinstance(value, Tensor) and own.is_set_to(value)):
+                own[:] = value
 
 
 def _rows(value: object, count: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Named, Sensed, blank_memory
 from rl_ext.envs.task_cfg import TaskCfg
 from rl_ext.envs.term import blamed_on
+from rl_ext.motion.clip import Clip
 from rl_ext.motion.reference import standing_clip
 from rl_ext.sim.world import World
 
@@ -22,10 +24,22 @@ _STARTED = "started"  # 0 in an episode's first step, whose frame then fills eve
 class Interface:
     """Pure functions on the observation `groups` of `task`. All that they remember is in one tensor, `memory`."""
 
-    def __init__(self, world: World, task: TaskCfg, groups: Sequence[str], substeps: int = 2) -> None:
+    def __init__(
+        self,
+        world: World,
+        task: TaskCfg,
+        groups: Sequence[str],
+        substeps: int = 2,
+        motions: Sequence[Clip] = (),
+        statistics: Mapping[str, Tensor] = MappingProxyType({}),
+    ) -> None:
+        """With no `motions`, a standing clip takes their place. `statistics` are those that training reached."""
         self.task = task
-        self.scene = scene = Scene(world, [standing_clip(world.robot)], substeps=substeps, training=False)
-        self.episodes = Episodes(scene, task)
+        self.statistics = statistics
+        self._world = world
+        self._substeps = substeps
+        self.episodes = self.episodes_on(motions or [standing_clip(world.robot)])
+        self.scene = scene = self.episodes.scene
         self.observer = Observer(scene, task.observations, groups)
         self._targets = target_function(scene, task.action)
 
@@ -52,6 +66,15 @@ class Interface:
         """The commands that the controller takes, in order."""
         self.memory_shapes = {name: tuple(value.shape[1:]) for name, value in remembered.items()}
         self.memory_size = sum(map(math.prod, self.memory_shapes.values()))
+
+    def episodes_on(self, motions: Sequence[Clip]) -> Episodes:
+        """Return the task's commands and starts, built on `motions`."""
+        scene = Scene(self._world, motions, substeps=self._substeps, training=False)
+        episodes = Episodes(scene, self.task)
+        scene.load_statistics(self.statistics)
+        for name, value in self.statistics.items():  # A term that is not built here may have declared it.
+            scene.statistic(name, value, lambda state, value, ended, failed: value)
+        return episodes
 
     def sense(self, qpos: Tensor, qvel: Tensor, memory: Tensor, commands: Mapping[str, Tensor]) -> tuple[Sensed, Named]:
         """Return what the terms read, and the parts of `memory` [N, memory_size] by name."""

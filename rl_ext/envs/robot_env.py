@@ -1,6 +1,6 @@
 """rsl_rl's `VecEnv` over batched physics and a task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -67,12 +67,12 @@ class RobotEnv(VecEnv):
 
         self._episodes = Episodes(scene, task)
         self.judge = Judge(scene, task)
-        self._observer = Observer(scene, task.observations, task.critic_groups)
+        self.observer = Observer(scene, task.observations, task.critic_groups)
         self._variation = Variation(scene, task.randomizations, num_envs)
         self._targets = target_function(scene, task.action)
         self.columns: dict[str, dict[str, int]] = {group: {} for group in task.critic_groups}
         """The width of each term in each observation group, in order."""
-        check_terms(self._episodes, self.judge, self._observer)
+        check_terms(self._episodes, self.judge, self.observer)
         self.sim = placement.make_sim(world, cfg.sim, num_envs, scene.contacts, self._variation.fields())
 
         self._steps = 0
@@ -119,8 +119,7 @@ class RobotEnv(VecEnv):
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         self._steps += 1
         if self._steps % _DRAW_EVERY == 0:
-            for name, value in self._draw_starts().items():
-                self._starts[name].copy_(value)
+            self._redraw_starts()
             for push, draws in self._variation.pushes:
                 self.sim.push(push(_DRAW_EVERY * self.scene.dt, draws))
         torch.clamp(actions, -ACTION_LIMIT, ACTION_LIMIT, out=self._actions)
@@ -130,6 +129,14 @@ class RobotEnv(VecEnv):
         final_obs, dones, time_outs = (r.clone() for r in results) if self.device.type == "cuda" else results
         extras = {"time_outs": time_outs, "final_obs": self._groups(final_obs)}
         return self.get_observations(), self._rewards.clone(), dones, extras
+
+    def resume(self, progress: float, statistics: Mapping[str, Tensor]) -> list[str]:
+        """Begin new episodes at that point of a run. Return the statistics that start afresh."""
+        self.progress.fill_(progress)
+        fresh = self.scene.load_statistics(statistics)
+        self._redraw_starts()
+        self._restart(self._everyone, self._starts)
+        return fresh
 
     def clone_states(self, sources: Tensor) -> TensorDict:
         """Give world i the whole state of world `sources[i]`, and return the new observations."""
@@ -230,13 +237,13 @@ class RobotEnv(VecEnv):
         if self._variation.senses or self._variation.encoder_biases:
             qpos, qvel = self._variation.sensed(state.qpos, state.qvel)
             sensed = Sensed(self.scene, qpos, qvel, commands=state.commands, memory=memory)
-        columns, past = self._observer.columns(self._observer.frames(sensed, state), past)
+        columns, past = self.observer.columns(self.observer.frames(sensed, state), past)
         if not self._steps:
             self._note_widths(columns)
         return torch.cat([*columns.values(), self._variation.draws], 1), past
 
     def _note_widths(self, columns: dict[str, Tensor]) -> None:
-        for name, term in self._observer.terms.items():
+        for name, term in self.observer.terms.items():
             self.columns[term.group][name] = columns[name].shape[1]
         for name, size in self._variation.sizes.items():
             if size:
@@ -247,6 +254,10 @@ class RobotEnv(VecEnv):
         groups = dict(zip(self._widths, obs.split_with_sizes(list(self._widths.values()), 1), strict=True))
         return TensorDict(groups, batch_size=[self.num_envs])
 
+    def _redraw_starts(self) -> None:
+        for name, value in self._draw_starts().items():
+            self._starts[name].copy_(value)
+
     def _draw_starts(self) -> Worlds:
         qpos, qvel, variables, commands = self._episodes.draw(self.num_envs, self.progress)
         memory = blank_memory(self.scene, qpos)
@@ -254,7 +265,7 @@ class RobotEnv(VecEnv):
             self.scene, qpos, qvel, commands=commands, memory=memory, variables=variables, progress=self.progress
         )
         obs, past = self._observe(state, memory, None)
-        starts = {"qpos": qpos, "qvel": qvel, "steps": state.steps, "obs": obs}
+        starts = {"qpos": qpos, "qvel": qvel, "steps": state.steps, "obs": obs.nan_to_num_(0, 0, 0)}
         starts["joint_targets"] = state.joint_pos.clone()
         starts |= {f"memory/{name}": memory[name] for name in ("last_action", "last_target_offset", "gait_phase")}
         for prefix, tensors in (("command", commands), ("variable", variables), ("past", past)):

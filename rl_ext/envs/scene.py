@@ -1,6 +1,6 @@
 """What a term is built on: names, constants and the state that it asks to be kept."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -49,7 +49,8 @@ class Scene:
         self.world = world
         self.robot = world.robot
         self.model = world.physics_model(substeps)
-        self.motions = tuple(motions)
+        self._motions = tuple(motions)
+        self.motions_were_read = False
         self.substeps = substeps
         self.device = torch.device(device)
         self.training = training
@@ -72,6 +73,12 @@ class Scene:
         if ground := world.ground:
             self._heights = self.constant(ground.heights)
             self._ground_origin = self.constant(ground.origin)
+
+    @property
+    def motions(self) -> tuple[Clip, ...]:
+        """The clips of --motion."""
+        self.motions_were_read = True
+        return self._motions
 
     def joints(self, *patterns: str) -> Tensor:
         """Return the indices, among the J joints with a servo, of those that match any shell pattern."""
@@ -125,6 +132,16 @@ class Scene:
         `update(state, value, ended, failed)` returns the next value. The two masks are [N] bool.
         """
         self.statistics.setdefault(name, Statistic(self.constant(value).clone(), update))
+
+    def load_statistics(self, stored: Mapping[str, Tensor]) -> list[str]:
+        """Take the values of a checkpoint. Return the names of those that it lacks, or has in another shape."""
+        fresh = []
+        for name, (value, _) in self.statistics.items():
+            if name in stored and stored[name].shape == value.shape:
+                value.copy_(stored[name])
+            else:
+                fresh.append(name)
+        return fresh
 
     def metric(self, name: str, measure: Callable[["State"], Tensor]) -> None:
         """Log the mean of `measure(state)`, [N], as Task/NAME."""

@@ -152,9 +152,11 @@ class Disturbance(Randomization):
 
 
 class Missing(Term):
-    """A stored term whose class this process has not defined. It is an error only where it must be built."""
+    """A stored term with no class here that takes its fields. It is an error only where it must be built."""
 
     stored: Mapping[str, Any]
+    misfit: str | None = None
+    """Why the class of that name, where there is one, refuses the stored fields."""
 
     @property
     def group(self) -> str:
@@ -164,6 +166,8 @@ class Missing(Term):
         raise UsageError(self.advice())
 
     def advice(self) -> str:
+        if self.misfit:
+            return f"{self.stored['kind']} no longer takes what the run stored. {self.misfit} Restore its fields."
         package = str(self.stored["kind"]).partition(":")[0]
         if package == "__main__":
             return f"{self.stored['kind']} is not defined here. Run its notebook's cell, then use rl_ext.api."

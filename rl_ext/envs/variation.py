@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl_ext.console import notify
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Named, uniform
 from rl_ext.envs.term import Disturbance, Randomization, blamed_on, build_all
@@ -34,7 +35,13 @@ class Variation:
         # The ends of the ranges are tried too, so that no refusal depends on the seed.
         extremes = scene.constant([[-1.0], [1.0]]).repeat(1, self.draws.shape[1])
         model = self._model(torch.cat([extremes, self.draws]))
-        self._varied = [name for name, value in model.items() if (value != self._nominal(name)).any()]
+        for name, term in terms.items():
+            if not term.kind.startswith("rl_ext:") and not self._changed_in(self._model(extremes, only=name)):
+                notify(
+                    f"The randomization {name!r} changes nothing. With a tensor of indices, write "
+                    "model[FIELD][:, indices] *= ..., since .mul_() there edits a copy."
+                )
+        self._varied = self._changed_in(model)
         if self.torque_ranges:
             self._varied.append("actuator_forcerange")
 
@@ -52,7 +59,7 @@ class Variation:
             qpos, qvel = sense(qpos, qvel, draws)
         return qpos, qvel
 
-    def _model(self, draws: Tensor) -> Named:
+    def _model(self, draws: Tensor, only: str | None = None) -> Named:
         def nominal(name: str) -> Tensor:
             value = self._nominal(name)
             return value.expand(len(draws), *value.shape).clone()
@@ -60,10 +67,15 @@ class Variation:
         arrays = [name for name in dir(self._scene.model) if isinstance(getattr(self._scene.model, name), np.ndarray)]
         model = Named("MjModel field", arrays, nominal)
         for name, own in self.by_term(draws).items():
+            if only not in (None, name):
+                continue
             with blamed_on("randomization", name):
                 self._functions[name](model, own)
                 self._check(model)
         return model
+
+    def _changed_in(self, model: Named) -> list[str]:
+        return [name for name, value in model.items() if (value != self._nominal(name)).any()]
 
     def _nominal(self, name: str) -> Tensor:
         return self._scene.constant(getattr(self._scene.model, name))

@@ -1,6 +1,6 @@
 """A trained robot policy, from raw state to joint targets."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import torch
@@ -10,10 +10,13 @@ from torch import Tensor, nn
 
 from rl_ext.envs.actions import ACTION_LIMIT
 from rl_ext.envs.interface import Interface
+from rl_ext.envs.term import Missing
 from rl_ext.errors import UsageError
+from rl_ext.motion.clip import Clip
 from rl_ext.recipes.recipe import RobotRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.layout import check_meaning
+from rl_ext.runs.motions import follows_clips, own_clips
 from rl_ext.sim.world import World
 
 
@@ -34,12 +37,14 @@ class Controller(nn.Module):
     def load(cls, checkpoint: Checkpoint) -> Self:
         recipe = checkpoint.recipe
         assert isinstance(recipe, RobotRecipe)
-        interface = play_interface(recipe, checkpoint.world)
+        interface = stored_interface(checkpoint)
         check_meaning(checkpoint.data["layout"], interface)
         obs = interface.blank_observations()
         if recipe.play_task != recipe.task:  # A VAE's posterior is built on groups that only training has.
             world = World(checkpoint.robot, recipe.task.objects, recipe.task.terrain, checkpoint.data["objects"])
-            obs = Interface(world, recipe.task, recipe.task.groups).blank_observations()
+            obs = Interface(
+                world, recipe.task, recipe.task.groups, statistics=interface.statistics
+            ).blank_observations()
         actor = load_actor(checkpoint, TensorDict(obs, batch_size=[1]), len(checkpoint.robot.joint_names))
         return cls(recipe, interface, actor).eval().requires_grad_(False)
 
@@ -65,20 +70,45 @@ class Controller(nn.Module):
 
     def forward(self, qpos: Tensor, qvel: Tensor, memory: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         """Take `input_names`. Return joint targets and the next memory, then the latent if the actor has one."""
+        return self.step(qpos, qvel, memory, *rest)[1:]
+
+    def step(self, qpos: Tensor, qvel: Tensor, memory: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+        """As `forward`, with the actions first."""
         commands = dict(zip(self.interface.command_shapes, rest, strict=False))
         sensed, remembered = self.interface.sense(qpos, qvel, memory, commands)
         obs, past = self.interface.observe(sensed, remembered)
         actions, *latent = self.act(obs, rest[-1] if self.noise_size else None)
-        return *self.interface.act(sensed, actions.clamp(-ACTION_LIMIT, ACTION_LIMIT), past), *latent
+        actions = actions.clamp(-ACTION_LIMIT, ACTION_LIMIT)
+        return actions, *self.interface.act(sensed, actions, past), *latent
 
     def act(self, obs: Mapping[str, Tensor] | TensorDict, noise: Tensor | None) -> tuple[Tensor, ...]:
         """Return actions, then the latent if the actor has one."""
         return self.actor.control(obs, noise) if self.is_latent else (self.actor(obs),)
 
 
-def play_interface(recipe: RobotRecipe, world: World) -> Interface:
+def play_interface(
+    recipe: RobotRecipe, world: World, motions: Sequence[Clip], statistics: Mapping[str, Tensor]
+) -> Interface:
     """Return what the recipe's trained policy senses and does. `world` is that of its `play_task`."""
-    return Interface(world, recipe.play_task, recipe.actor_groups, recipe.env.sim.substeps)
+    clips = () if follows_clips(recipe.task) else motions  # A tracker's clip comes from outside.
+    return Interface(world, recipe.play_task, recipe.actor_groups, recipe.env.sim.substeps, clips, statistics)
+
+
+def stored_interface(checkpoint: Checkpoint) -> Interface:
+    recipe = checkpoint.recipe
+    assert isinstance(recipe, RobotRecipe)
+    motions = [] if follows_clips(recipe.task) else own_clips(checkpoint)
+    return play_interface(recipe, checkpoint.world, motions, checkpoint.data.get("statistics", {}))
+
+
+def check_stored_meaning(checkpoint: Checkpoint, names: Collection[str] | None = None) -> None:
+    """Refuse a run whose observations, or those of `names`, have changed. Absent code is no fault here."""
+    recipe = checkpoint.recipe
+    if isinstance(recipe, RobotRecipe) and checkpoint.data["layout"]:
+        task = recipe.play_task
+        needed = [*task.observations.values(), *task.commands.values(), *task.starts.values()]
+        if not any(isinstance(term, Missing) for term in needed):
+            check_meaning(checkpoint.data["layout"], stored_interface(checkpoint), names)
 
 
 def load_actor(checkpoint: Checkpoint, obs: TensorDict, num_actions: int) -> Any:

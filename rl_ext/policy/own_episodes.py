@@ -39,7 +39,7 @@ def own_env(controller: Controller, clips: Sequence[Clip], count: int) -> RobotE
     cfg = replace(recipe.env, sim=fine_physics(recipe.env.sim))
     world = with_whole_soles(controller.world)
     env = RobotEnv(cfg, task, world, clips, Placement.choose("cpu"), count, training=False)
-    env.progress.fill_(1)
+    env.resume(1.0, controller.interface.statistics)
     return env
 
 

@@ -103,6 +103,8 @@ class _Course:
         rollout = ImperfectRollout(self.controller, trials, self.seed, imperfections, at_most)
         falls = stops = 0
         for reference in self.references:
+            if reference:
+                rollout.follow(reference)
             rollout.start(on_the_floor(rollout.world.robot, reference.qpos[:1]) if reference else None)
             up = np.ones(trials, bool)
             for step in range(len(reference.qpos) - 1 if reference else steps):

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from rl_ext.envs.robot_env import SPEED_LIMIT
 from rl_ext.envs.state import State
+from rl_ext.motion.clip import Clip
+from rl_ext.motion.reference import Reference
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.soles import with_whole_soles
 from rl_ext.policy.tape import Tape
@@ -59,6 +61,7 @@ class Rollout:
         """Since the start. The engine stands such a world up again, so its poses mean nothing."""
         self.tape: Tape | None = None
         """Gets a frame at each start and each step."""
+        self._first_frame: int | None = None
         self._rng = torch.Generator().manual_seed(seed)
 
     @property
@@ -66,12 +69,22 @@ class Rollout:
         """[N, 7 + J]."""
         return self.controller.robot.pose_of(self.sim.qpos.double().numpy())
 
+    def follow(self, reference: Reference, frame: int = 0) -> None:
+        """Say where on which clip the next start is, for the task's commands beside "reference"."""
+        if len(self.controller.interface.command_shapes) > 1:
+            clip = Clip("trial", reference.qpos, 1 / self._scene.dt, tuple(self.controller.robot.joint_names))
+            self._episodes = self.controller.interface.episodes_on([clip])
+            self._scene = self._episodes.scene
+            self._first_frame = frame
+
     def start(self, pose: np.ndarray | None = None, velocity: np.ndarray | None = None) -> None:
         """Begin as the task does, or with the robot at `pose` [7 + J] and `velocity` [6 + J]: one, or one a world."""
         robot = self.controller.robot
 
         def place(state: State) -> None:
-            assert pose is not None
+            assert pose is not None and isinstance(state.variables, dict)
+            if self._first_frame is not None:
+                state.variables["frame"] = torch.full((count,), self._first_frame)
             state.qpos[:] = self._scene.constant(robot.qpos_of(pose))
             state.qvel[:] = 0 if velocity is None else self._scene.constant(robot.qvel_of(velocity))
 
@@ -97,14 +110,14 @@ class Rollout:
         return [tensor.clone() for tensor in inputs]
 
     def step(self, **given: np.ndarray) -> None:
-        targets, self.memory, *latent = self.controller(*self.inputs(**given))
+        actions, targets, self.memory, *latent = self.controller.step(*self.inputs(**given))
         self.latent = latent[0] if latent else None
         self._actuate(targets)
         self._steps += 1
         slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
         self.diverged |= (self.sim.faults()[0] | ~slow_enough).numpy()
         if self.controller.interface.command_shapes.keys() - given.keys():
-            self._step_commands(given, targets)
+            self._step_commands(given, actions, targets)
         self._record()
 
     def _actuate(self, targets: Tensor) -> None:
@@ -115,11 +128,10 @@ class Rollout:
         if self.tape:
             self.tape.append(self.sim.qpos.numpy(), ~self.diverged)
 
-    def _step_commands(self, given: dict[str, np.ndarray], targets: Tensor) -> None:
+    def _step_commands(self, given: dict[str, np.ndarray], actions: Tensor, targets: Tensor) -> None:
         commands = self._episode.commands
         _, remembered = self.controller.interface.sense(self.sim.qpos, self.sim.qvel, self.memory, {})
-        blank = State(self._scene, self.sim.qpos, self.sim.qvel)
-        memory = {name: getattr(blank, name) for name in ("last_action", "last_target_offset")}
+        memory = {"last_action": actions, "last_target_offset": torch.zeros_like(actions)}
         memory["gait_phase"] = (self._steps * self._scene.dt / self.controller.robot.cfg.gait_period).remainder(1)
         state = State(
             self._scene,
@@ -131,6 +143,7 @@ class Rollout:
             engine=self.sim.read,
             steps=self._steps,
             progress=torch.ones(()),
+            action=actions,
             joint_targets=targets,
         )
         self._episodes.step_variables(state)
@@ -138,7 +151,13 @@ class Rollout:
 
 
 def disturbed_start(
-    controller: Controller, pose: np.ndarray, velocity: np.ndarray, trials: int, seed: int, tape: Tape | None = None
+    controller: Controller,
+    pose: np.ndarray,
+    velocity: np.ndarray,
+    trials: int,
+    seed: int,
+    tape: Tape | None = None,
+    reference: Reference | None = None,
 ) -> Rollout:
     """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], each with a friction of its own."""
     rng = np.random.default_rng(seed)
@@ -148,6 +167,8 @@ def disturbed_start(
     velocities[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
     rollout = Rollout(controller, trials, seed, friction=rng.uniform(0.5, 1, trials))
     rollout.tape = tape
+    if reference:
+        rollout.follow(reference)
     if controller.world.terrain:  # The task spreads them over it.
         rollout.start()
     else:

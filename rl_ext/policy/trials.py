@@ -132,7 +132,7 @@ def track(
     tape: Tape | None = None,
 ) -> TrackingTally:
     """Play a whole clip as the command `name`, or until every trial has fallen."""
-    rollout = disturbed_start(controller, reference.qpos[0], reference.qvel[0], trials, seed, tape)
+    rollout = disturbed_start(controller, reference.qpos[0], reference.qvel[0], trials, seed, tape, reference)
     tally = TrackingTally(controller.robot, reference, trials)
     steps = len(reference.qpos) - 1
     while tally.steps < steps and tally.on_clip.any():

@@ -23,4 +23,5 @@ def stored_recipe(config: Mapping[str, Any]) -> Recipe:
     agent = settings.pop("agent", None)
     require_known(agent, AGENTS, "agent")
     settings["name"] = settings.pop("recipe", None)
+    settings["presets"] = settings.pop("applied_presets", ())
     return from_data(AGENTS[agent], settings)

@@ -12,6 +12,9 @@ from rl_ext.errors import require
 
 RECIPE_GROUP = "rl_ext.recipes"
 
+IMPORTED: dict[str, None] = {}
+"""What --import has named, in order, which a command that resumes must name again."""
+
 
 def find_term(kind: str) -> type[Term] | None:
     """Return the class that this process has defined, or that an installed package with a recipe defines."""
@@ -25,6 +28,7 @@ def find_term(kind: str) -> type[Term] | None:
 
 def import_code(name: str) -> None:
     """Import a module or a .py file that the user has named, for the terms that it defines."""
+    IMPORTED[name] = None
     path = Path(name)
     if path.suffix != ".py":
         # The working folder is searched too, as it is under `python -m`.

@@ -1,14 +1,15 @@
 """Configs to and from plain data: nested dicts, as TOML, JSON and flags give them."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import AllowInfNan, ConfigDict, TypeAdapter, ValidationError
 
 from rl_ext.envs.term import DEFINED, Missing, Term
 from rl_ext.errors import UsageError, require, require_known
@@ -142,7 +143,12 @@ class _Merger:
                 return missing
             require(issubclass(found, kind), f"{path} takes a {kind.role}, and {found.kind} is a {found.role}.")
             settings = {name: value for name, value in change.items() if name != "kind"}
-            return self._built(found, current if type(current) is found else None, settings, path)
+            try:
+                return self._built(found, current if type(current) is found else None, settings, path)
+            except UsageError as error:
+                if not self._stored:
+                    raise
+                return Missing(stored=dict(change), misfit=str(error))
         if isinstance(current, Missing):
             raise UsageError(f"{path}: {current.advice()}")
         return self._built(kind if current is None else type(current), current, change, path)
@@ -151,10 +157,14 @@ class _Merger:
         annotations = _annotations(kind)
         prefix = f"{path}." if path else ""
         values = {} if current is None else {name: getattr(current, name) for name in annotations}
+        defaults = {field.name: field.default for field in fields(kind)}
+        if issubclass(kind, Term) and current is None:  # A default that cannot be read back must be refused now.
+            changes = {name: value for name, value in defaults.items() if value is not MISSING} | dict(changes)
         for typed, change in changes.items():
             name = _as_known(typed, annotations)
             require_known(prefix + name, [prefix + known for known in annotations], "setting")
-            values[name] = self.merged(annotations[name], values.get(name), change, prefix + name)
+            annotation = _as_meant(annotations[name], defaults.get(name, MISSING), kind)
+            values[name] = self.merged(annotation, values.get(name), change, prefix + name)
         for field in fields(kind):
             has_default = field.default is not MISSING or field.default_factory is not MISSING
             require(has_default or field.name in values, f"{prefix}{field.name} is missing. Give it a value.")
@@ -198,4 +208,16 @@ def _is_none(value: Any) -> bool:
 
 def _as_known(name: str, known: Mapping[str, Any]) -> str:
     """A flag spells a name with hyphens."""
-    return name if name in known else name.replace("-", "_")
+    spelt = name.replace("-", "_")
+    return spelt if spelt in known and name not in known else name
+
+
+def _as_meant(annotation: Any, default: Any, owner: type) -> Any:
+    """Return the type of a field of a user's term, whose default may say more than its annotation."""
+    if not issubclass(owner, Term) or owner.kind.startswith("rl_ext:"):
+        return annotation
+    if annotation is tuple and default is not MISSING and default and all(isinstance(x, int | float) for x in default):
+        return tuple[int | float, ...]
+    if annotation is float and isinstance(default, float) and math.isinf(default):
+        return Annotated[float, AllowInfNan()]
+    return annotation | None if default is None else annotation

@@ -72,6 +72,7 @@ class Recipe(ABC):
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with `changes`, which nest as in TOML."""
+        require("presets" not in changes, "Presets apply only as a recipe is made. Give them to api.recipe.")
         return changed(self, translated(changes))
 
     def with_terms(self, **terms: Mapping[str, Any]) -> Self:
@@ -81,7 +82,8 @@ class Recipe(ABC):
     def to_config(self) -> dict[str, Any]:
         """Return all settings as plain data."""
         settings = to_data(self)
-        return {"recipe": settings.pop("name"), "agent": self.agent, **settings}
+        head = {"recipe": settings.pop("name"), "agent": self.agent, "applied_presets": settings.pop("presets")}
+        return head | settings
 
     @property
     def is_limited(self) -> bool:

@@ -48,7 +48,7 @@ def to_format_2(checkpoint: Data) -> Data:
 
 
 def _config(name: str, old: Data) -> Data:
-    config = {"recipe": name, "agent": _AGENTS[name], "presets": [], **_NEW_SETTINGS, **_LATE_SETTINGS, **old}
+    config = {"recipe": name, "agent": _AGENTS[name], "applied_presets": [], **_NEW_SETTINGS, **_LATE_SETTINGS, **old}
     config["default_minutes"] = _DEFAULT_MINUTES.get(name, 10.0)
     config["algorithm"] = (_LATE_DISTILLATION_SETTINGS if name in _STUDENTS else _LATE_PPO_SETTINGS) | old["algorithm"]
     if name == "gym":
@@ -56,7 +56,7 @@ def _config(name: str, old: Data) -> Data:
     odometry = config.pop("odometry")
     tracks = name == "g1-track" or name in _STUDENTS
     task = _tracking(name, odometry) if tracks else _velocity(name, odometry)
-    config |= _NEW_ROBOT_SETTINGS | {"presets": [] if odometry else ["no-odometry"]}
+    config |= _NEW_ROBOT_SETTINGS | {"applied_presets": [] if odometry else ["no-odometry"]}
     config = translated(config)
     return config | {"task": _merged(task, config["task"])}
 

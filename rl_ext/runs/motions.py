@@ -37,6 +37,12 @@ def load_motions(
     return clips
 
 
+def own_clips(checkpoint: Checkpoint) -> list[Clip]:
+    """Return the clips that a checkpoint's folder still holds."""
+    folder = folder_of(checkpoint)
+    return folder.clips() if folder and folder.has_clips else []
+
+
 def clips_for(checkpoint: Checkpoint, motions: Sequence[str] = (), reading: ReadOptions = ReadOptions()) -> list[Clip]:
     """Return the clips to try a policy on: `motions`, else its run's own, else the built-in gaits."""
     recipe = checkpoint.recipe
@@ -45,10 +51,11 @@ def clips_for(checkpoint: Checkpoint, motions: Sequence[str] = (), reading: Read
     )
     if not (isinstance(recipe, RobotRecipe) and follows_clips(recipe.play_task)):
         require(not motions, f"A {recipe.name} policy follows no clip. Drop --motion.")
-        return []
+        # A user's own terms may read the run's clips.
+        return own_clips(checkpoint) if isinstance(recipe, RobotRecipe) and not follows_clips(recipe.task) else []
     if motions:
         return load_motions(motions, checkpoint.robot, reading)
-    if (folder := folder_of(checkpoint)) and folder.has_clips:
-        return folder.clips()
+    if clips := own_clips(checkpoint):
+        return clips
     notify("This checkpoint comes with no motions, so it uses the built-in gaits. --motion chooses others.")
     return load_motions(["builtin:gaits"], checkpoint.robot, reading)

@@ -8,6 +8,7 @@ from typing import Any
 from rl_ext.configs import canonical, recipe_named, recipe_names
 from rl_ext.configs.builtin import with_agent_for
 from rl_ext.configs.presets import LIBRARY_SECONDS, TASK_PRESETS, chosen_presets, with_presets
+from rl_ext.console import notify
 from rl_ext.errors import require
 from rl_ext.policy.gym_policy import require_trusted
 from rl_ext.recipes import stored_recipe
@@ -18,7 +19,7 @@ from rl_ext.recipes.recipe import LIMITS, Recipe, RobotRecipe
 from rl_ext.recipes.toml import read_config
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.migrations import FORMAT
-from rl_ext.runs.motions import follows_clips, load_motions
+from rl_ext.runs.motions import load_motions
 from rl_ext.runs.run_folder import folder_of, open_run
 from rl_ext.sim.hardware import HardwareCfg
 from rl_ext.sim.robot import Robot
@@ -51,10 +52,14 @@ def compose(
     require(same, f"{config} is a config of {named}, not of {name}. Drop the recipe's name.")
     name = name or named or (resumed.recipe.name if resumed else None)
     require(name, f"Name a recipe first: {', '.join(recipe_names())}.")
+    if presets is None and file.get("presets") == []:
+        presets = ()
     layers = [translated(changes)]
     asked = _asked_presets(layers)
     base: Recipe | None
     if "format" in file:
+        layers.insert(0, {key: file.pop(key) for key in ("presets", *SWITCHES) if key in file})
+        asked = _asked_presets(layers[:1]) | asked
         base = _whole(file, config)
     else:
         layers.insert(0, translated({key: value for key, value in file.items() if key != "recipe"}))
@@ -65,7 +70,7 @@ def compose(
     wanted = [*(presets or ()), *(preset for preset in asked if asked[preset])]
 
     if base:
-        recipe = _changed(with_presets(base, set(wanted) - set(base.presets)), layers, forgiving=True)
+        recipe = _changed(with_presets(base, set(wanted) - set(base.presets)), layers, repeated=True)
     else:
         recipe = _new(str(name), layers, wanted, on_gpu if presets is None else None)
     for preset in (preset for preset in asked if not asked[preset]):
@@ -129,7 +134,7 @@ def _new(name: str, layers: Sequence[Changes], wanted: Sequence[str], on_gpu: Ca
             recipe = recipe.replace(robot="g1")
         if own_robot and own_robot.cfg.substeps:
             recipe = recipe.replace(env={"sim": {"substeps": own_robot.cfg.substeps}})
-        return _changed(recipe, layers, forgiving=source is not None)
+        return _changed(recipe, layers, repeated=source is not None)
 
     draft = made(wanted)
     if on_gpu is None:
@@ -157,7 +162,7 @@ def _started_from(recipe: Recipe, source: Checkpoint) -> Recipe:
     same_recipe = (canonical(recipe.name), recipe.agent) == (canonical(source.recipe.name), source.recipe.agent)
     if same_recipe:
         recipe = replace(recipe, task=source.recipe.task, env=source.recipe.env)
-        if follows_clips(recipe.task) and (folder := folder_of(source)) and folder.has_clips:
+        if (folder := folder_of(source)) and folder.has_clips:
             recipe = replace(recipe, motion=(str(source.path.parent.parent),))
     if same_recipe or recipe.starts_from:  # Its observations are now the source's.
         inherited = [preset for preset in source.recipe.presets if preset in TASK_PRESETS]
@@ -165,24 +170,25 @@ def _started_from(recipe: Recipe, source: Checkpoint) -> Recipe:
     return recipe
 
 
-def _changed(recipe: Recipe, layers: Sequence[Changes], forgiving: bool) -> Recipe:
+def _changed(recipe: Recipe, layers: Sequence[Changes], repeated: bool) -> Recipe:
+    """`repeated` changes may be those that made a run, though the terms that they drop are gone by now."""
     for layer in layers:
-        recipe = recipe.replace(**(_without_repeated_drops(layer, recipe) if forgiving else layer))
+        recipe = recipe.replace(**(_without_repeated_drops(layer, recipe) if repeated else layer))
     return recipe
 
 
 def _without_repeated_drops(changes: Changes, recipe: Recipe) -> Changes:
-    """The command that made a run may be given again, though the terms that it drops are then gone."""
     if not (isinstance(recipe, RobotRecipe) and isinstance(changes.get("task"), Mapping)):
         return changes
     task = dict(changes["task"])
     for part, entries in task.items():
         present = getattr(recipe.task, part, None)
         if isinstance(entries, Mapping) and isinstance(present, Mapping):
-            gone = [n for n, v in entries.items() if v in (None, NONE) and n.replace("-", "_") not in present]
-            if gone:
-                original = getattr(recipe_named(recipe.name).task, part)  # type: ignore[attr-defined]
-                task[part] = {n: v for n, v in entries.items() if not (n in gone and n.replace("-", "_") in original)}
+            dropped = [name for name, change in entries.items() if change in (None, NONE)]
+            gone = [name for name in dropped if name not in present and name.replace("-", "_") not in present]
+            task[part] = {name: change for name, change in entries.items() if name not in gone}
+            for name in gone:
+                notify(f"The run has no task.{part}.{name} to drop.")
     return changes | {"task": task}
 
 

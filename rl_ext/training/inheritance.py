@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rl_ext.envs.interface import Interface
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.errors import UsageError, require
 from rl_ext.motion.reference import standing_clip
+from rl_ext.policy.controller import check_stored_meaning
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.plain import to_data
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
 from rl_ext.recipes.steering import LatentSteerRecipe
 from rl_ext.runs.checkpoint import Checkpoint
-from rl_ext.runs.layout import check_meaning
 from rl_ext.runs.motions import follows_clips
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.world import World
@@ -77,12 +76,12 @@ def stored_columns(checkpoint: Checkpoint) -> Columns:
         return RobotEnv(recipe.env, recipe.task, World(checkpoint.robot), clips, placement, 1, training=False).columns
 
 
-def check_kept_terms(checkpoint: Checkpoint, interface: Interface) -> None:
-    """Refuse an observation that a new run takes over by name, if its code no longer gives what it gave."""
-    layout = checkpoint.data["layout"]
-    assert isinstance(checkpoint.recipe, RobotRecipe)
-    if layout and to_data(interface.task.observations) == to_data(checkpoint.recipe.play_task.observations):
-        check_meaning(layout, interface)
+def check_kept_terms(source: Checkpoint, recipe: RobotRecipe) -> None:
+    """Refuse an observation that `recipe` takes over by name, if its code no longer gives what it gave."""
+    assert isinstance(source.recipe, RobotRecipe)
+    before = to_data(source.recipe.task.observations)
+    kept = [name for name, term in recipe.task.observations.items() if before.get(name, {}).get("kind") == term.kind]
+    check_stored_meaning(source, kept)
 
 
 def initialise(runner: Runner, source: Checkpoint) -> list[str]:

@@ -119,11 +119,8 @@ class Runner(OnPolicyRunner):
             self.alg.rates.kl_factor = self.progress.kl_factor
             if self.alg.schedule == "fixed" and not self.alg.settings.moves_rate:
                 self.alg.set_learning_rate(self._first_rate)  # The checkpoint's may be an annealed one.
-        for name, value in self._statistics.items():
-            stored = state["statistics"].get(name)
-            if stored is not None and stored.shape == value.shape:
-                value.copy_(stored)
-            else:
+        if isinstance(self.env, RobotEnv):
+            for name in self.env.resume(self.share_done, state["statistics"]):
                 notify(f"The statistic {name!r} is new or has another shape, so it starts afresh.")
         torch.set_rng_state(state["random_state"])
         if self.placement.device.type == "cuda" or self.gpu_global_rank:  # Their own streams go on from that one.

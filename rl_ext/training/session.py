@@ -24,9 +24,9 @@ from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.plain import differences, to_data
 from rl_ext.recipes.recipe import LIMITS, Recipe, RobotRecipe
 from rl_ext.runs.checkpoint import Checkpoint, header
-from rl_ext.runs.layout import describe
+from rl_ext.runs.layout import check_against_training, describe
 from rl_ext.runs.motions import follows_clips, load_motions
-from rl_ext.runs.run_folder import RunFolder, open_run
+from rl_ext.runs.run_folder import RunFolder, folder_of, open_run
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import Backend
 from rl_ext.sim.robot import Robot
@@ -39,7 +39,7 @@ from rl_ext.training.runner import Logger, Runner
 Input = TypeVar("Input")
 
 _DEFAULT_LIMITS = ("default_minutes", "default_steps")
-_UNREMARKABLE = ("recipe", "agent", "presets", "init", "robot", "motion", "init_std", *LIMITS, *_DEFAULT_LIMITS)
+_UNREMARKABLE = ("recipe", "agent", "applied_presets", "init", "robot", "motion", "init_std", *LIMITS, *_DEFAULT_LIMITS)
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ class Session:
     def open(cls, recipe: Recipe, out: str | os.PathLike | None, resume: bool, placement: Placement) -> Self:
         require(out or not resume, "--resume needs --out, the run folder to continue.")
         folder = RunFolder(Path(out) if out else _new_folder(recipe.name))
-        if isinstance(recipe, RobotRecipe) and not follows_clips(recipe.task):
-            unread = recipe.motion or recipe.reading != ReadOptions()
-            require(not unread, f"{recipe.name} learns from no clips. Drop --motion, and --fps and its like.")
+        if isinstance(recipe, RobotRecipe) and not resume:
+            described = recipe.motion or recipe.reading == ReadOptions()
+            require(described, "--fps and its like describe the files of --motion. Add it, or drop them.")
         if folder.has_checkpoint:
             stored = folder.latest()
             if resume:
@@ -125,7 +125,11 @@ class Session:
         robot = _again(named, old.robot, lambda: load_robot(str(named)))
         same_robot = robot is None or _physics_of(robot) == _physics_of(stored.robot)
         require(same_robot, f"{folder.path} learns on another robot. Drop --robot, or start a new run with --init.")
-        clips = _clips_to_resume(recipe, old, folder, stored.robot) if follows_clips(recipe.task) else []
+        has_clips = follows_clips(recipe.task) or old.motion
+        require(has_clips or not recipe.motion, f"{folder.path} learns from no clips. Drop --motion.")
+        described = recipe.motion or recipe.reading == old.reading
+        require(described, "--fps and its like describe the files of --motion, and --resume keeps a run's clips.")
+        clips = _clips_to_resume(recipe, old, folder, stored.robot) if has_clips else []
         recipe = replace(recipe, robot=old.robot or recipe.robot, motion=old.motion or recipe.motion)
         return cls(recipe, folder, placement, _world(recipe, stored.robot, stored), clips, stored, resumes=True)
 
@@ -145,11 +149,7 @@ class Session:
         lines += [self.placement.notice] if self.placement.notice else []
         lines += [f"Presets: {', '.join(recipe.presets)}."] if recipe.presets else []
         if self.source and not self.resumes:
-            brought = "its weights and networks"
-            if self.world:
-                whole = canonical(recipe.name) == canonical(self.source.recipe.name)
-                brought = f"its weights, networks, robot and physics{', and its task and any clips' * whole}"
-            lines.append(f"Starting from {recipe.init}, with {brought}, where no other is given.")
+            lines.append(f"From {recipe.init} it takes: {', '.join(self._taken(self.source))}.")
         if changes := self.changes():
             lines.append(f"Changed from {'the stored run' if self.resumes else recipe.init}: {'; '.join(changes)}.")
         if self.clips:
@@ -177,7 +177,9 @@ class Session:
         if isinstance(recipe, GymRecipe):
             return make_gym_env(recipe.env_id, recipe.num_envs, seed)
         assert isinstance(recipe, RobotRecipe) and self.world
-        return RobotEnv(recipe.env, recipe.task, self.world, self.clips, self.placement, recipe.num_envs)
+        env = RobotEnv(recipe.env, recipe.task, self.world, self.clips, self.placement, recipe.num_envs)
+        require(env.scene.motions_were_read or not self.clips, f"{recipe.name} learns from no clips. Drop --motion.")
+        return env
 
     def header(self, env: RobotEnv | GymEnv) -> dict[str, Any]:
         """Return what makes this run's checkpoints whole."""
@@ -185,10 +187,25 @@ class Session:
         if not (isinstance(recipe, RobotRecipe) and isinstance(env, RobotEnv) and self.world):
             return header(recipe, None, None)
         task = recipe.play_task
-        interface = play_interface(recipe, World(self.world.robot, task.objects, task.terrain, self.world.pack()))
+        world = World(self.world.robot, task.objects, task.terrain, self.world.pack())
+        statistics = {name: value.cpu() for name, value in env.statistics.items()}
+        interface = play_interface(recipe, world, self.clips, statistics)
         if self.source:
-            inheritance.check_kept_terms(self.source, interface)
-        return header(recipe, self.world, describe(env.columns, interface))
+            inheritance.check_kept_terms(self.source, recipe)
+        layout = describe(env.columns, interface)
+        check_against_training(layout, interface, env)
+        return header(recipe, self.world, layout)
+
+    def _taken(self, source: Checkpoint) -> list[str]:
+        taken = {"the weights": True}
+        recipe = self.recipe
+        if isinstance(recipe, RobotRecipe) and isinstance(source.recipe, RobotRecipe):
+            folder = folder_of(source)
+            taken["the robot"] = recipe.robot is None
+            taken["the physics"] = recipe.env.sim == source.recipe.env.sim
+            taken["the task"] = recipe.task == source.recipe.task
+            taken["the clips"] = bool(folder and folder.path in [Path(motion).resolve() for motion in recipe.motion])
+        return [what for what in taken if taken[what]]
 
     def _restore(self, runner: Runner, stored: Checkpoint) -> None:
         advice = "--resume keeps those. To change them, start a new run with --init."
@@ -247,10 +264,6 @@ def _again(given: object, stored: object, load: Callable[[], Input]) -> Input | 
 
 
 def _clips_to_resume(recipe: RobotRecipe, old: RobotRecipe, folder: RunFolder, robot: Robot) -> list[Clip]:
-    described = recipe.motion or recipe.reading == old.reading
-    require(
-        described, "--fps and its like describe the files of --motion, and --resume keeps a run's clips. Drop them."
-    )
     given = _again(recipe.motion, old.motion, lambda: load_motions(recipe.motion, robot, recipe.reading))
     other_motions = f"{folder.path} learns other motions, or at another rate. Drop --motion, or use --init."
     if given and not folder.has_clips:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from rl_ext.errors import require
+from rl_ext.motion.reference import Reference
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.rollout import Rollout, disturbed_start, on_the_floor
 from rl_ext.sim.protocol import Sim
@@ -84,13 +85,15 @@ class GuidedDriver(Driver):
     def sim(self) -> Sim:
         return self.rollout.sim
 
-    def start(self, pose: np.ndarray, velocity: np.ndarray, is_trial: bool = True) -> None:
+    def start(self, pose: np.ndarray, velocity: np.ndarray, reference: Reference | None = None, frame: int = 0) -> None:
         """Begin at `pose` [7 + J] with `velocity` [6 + J], or on terrain where the task puts the robot.
 
-        With a seed, a start that `is_trial` is that of `eval --trials 1`.
+        A tracker is at `frame` of `reference`. With a seed, a start at frame 0 is that of `eval --trials 1`.
         """
-        if is_trial and self._seed is not None:
-            self.rollout = disturbed_start(self.controller, pose, velocity, 1, self._seed)
+        if reference:
+            self.rollout.follow(reference, frame)
+        if frame == 0 and self._seed is not None:
+            self.rollout = disturbed_start(self.controller, pose, velocity, 1, self._seed, reference=reference)
         elif self.controller.world.terrain:
             self.rollout.start()
         else:

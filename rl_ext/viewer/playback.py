@@ -200,7 +200,7 @@ class TrackerPlayback(ClipPlayback):
         return self._reference.qpos, CONTROL_DT
 
     def _place(self) -> None:
-        self.driver.start(self._poses[self.frame], self._reference.qvel[self.frame], is_trial=self.frame == 0)
+        self.driver.start(self._poses[self.frame], self._reference.qvel[self.frame], self._reference, self.frame)
         self._tally = TrackingTally(self.robot, self._reference, 1)
         self._tally.steps = self.frame
         self.qpos = self.driver.qpos

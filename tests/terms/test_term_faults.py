@@ -5,6 +5,7 @@ import torch
 from term_bench import BALL, CFG, XML
 
 from rl_ext import api, terms
+from rl_ext.envs.checks import OnMeta
 from rl_ext.envs.env_cfg import EnvCfg
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.errors import UsageError
@@ -49,6 +50,8 @@ def env_with(part, build):
         ("rewards", lambda scene: lambda s: s.seconds + s.qpos.sum().item(), "waits for the host"),
         ("rewards", lambda scene: lambda s: s.seconds if s.qpos.any() else s.seconds, "waits for the host"),  # noqa: RUF034
         ("rewards", lambda scene: lambda s: torch.tensor(s.seconds.numpy()), "waits for the host"),
+        ("rewards", lambda scene: lambda s: s.joint_vel.mul_(2).sum(1), "edits the state in place"),
+        ("rewards", lambda scene: lambda s: s.seconds / s.seconds, "NaN"),
         ("terminations", lambda scene: lambda s: s.seconds, "booleans"),
         ("observations", lambda scene: lambda s: s.qpos[:, 0], r"shape \[N, K\]"),
         ("observations", lambda scene: lambda s: s.joint_torque, 'group="privileged"'),
@@ -74,11 +77,12 @@ def test_a_users_own_error_keeps_its_type_and_gains_the_terms_name():
 
 def test_a_start_edits_objects_in_place_and_a_statistic_outlives_episodes():
     def build(scene):
+        scene.variable("torques", lambda state: torch.zeros_like(state.joint_torque))
         scene.statistic("ends", 0.0, lambda state, count, ended, failed: count + ended.sum())
 
         def start(state):
             state.object_pos_w[:, 0, 0] = 5
-            state.object_lin_vel_w[:, 0, 2] = 3
+            state.object_lin_vel_w = scene.constant([0.0, 0, 3])
 
         return start
 
@@ -98,3 +102,17 @@ def test_a_new_default_needs_no_annotation_and_a_field_must_be_plain_data():
     assert Heavy().weight == 3 and Heavy(weight=1).weight == 1
     with pytest.raises(UsageError, match=r"task\.rewards\.heavy\.table is a Tensor"):
         api.recipe("velocity", presets=()).with_terms(rewards={"heavy": Heavy(table=torch.ones(2))}).to_config()
+
+
+def test_a_randomization_that_edits_a_copy_is_named(capsys):
+    env_with("randomizations", lambda scene: lambda m, d: m["dof_armature"][:, scene.joints("*")].add_(1))
+    assert "'mine' changes nothing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "copying", [lambda x: x[:, [0, 1]], lambda x: x + torch.tensor([1.0]), lambda x: x.new_tensor(1)]
+)
+def test_for_a_cuda_graph_a_copy_from_the_host_is_refused(copying):
+    values = torch.ones(2, 2)
+    with OnMeta(strict=True), pytest.raises(RuntimeError, match=r"scene\.constant"):
+        copying(values)

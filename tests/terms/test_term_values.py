@@ -189,7 +189,7 @@ def test_joint_targets(action, expected):
 
 def test_the_reference_is_a_window_that_holds_the_clips_last_frame():
     scene = scene_of()
-    scene.motions = (glide(),)
+    scene._motions = (glide(),)
     window = value(terms.MotionReference(), scene, variables={"frame": torch.tensor([50])})
     assert [pose[0] for pose in window] == near([1.0, 1.04, 1.12, 1.18, 1.18])
 

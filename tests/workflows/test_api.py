@@ -1,6 +1,7 @@
 """The Python API, config files, and what --init and --resume keep."""
 
 import json
+import math
 import shutil
 import signal
 import sys
@@ -17,8 +18,10 @@ from rl_ext import api, terms
 from rl_ext.cli import main
 from rl_ext.cli.train import open_session
 from rl_ext.configs import RECIPES
+from rl_ext.motion.reference import Reference
 from rl_ext.motion.sources import load_clips
 from rl_ext.policy.controller import Controller
+from rl_ext.policy.rollout import Rollout
 from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.training import session as sessions
 from rl_ext.training.monitor import Monitor
@@ -288,9 +291,9 @@ def test_an_observation_whose_meaning_changed_is_refused(tmp_path):
     run = trained(api.recipe("velocity", **TINY).with_terms(observations={"lean": define(1)()}), tmp_path / "run")
     define(2)
     with pytest.raises(api.UsageError, match=r"'lean' \(test_api:Lean\) no longer gives"):
-        api.load(run).export(tmp_path / "policy.onnx")
+        api.load(run)
     with pytest.raises(api.UsageError, match="no longer gives"):
-        trained(api.load(run).recipe, run.path, resume=True)
+        trained(run.recipe.with_terms(observations={"up": {"noise": 0.1}}), run.path, resume=True)
 
 
 def test_the_export_holds_the_histories_that_training_has(tmp_path):
@@ -355,3 +358,94 @@ def test_any_recipe_takes_a_latent_agent_and_begins_as_its_prior(source, agent, 
     noise = torch.rand(4, new.noise_size)
     torch.testing.assert_close(new.act(obs, noise), old.act(obs, noise), atol=1e-4, rtol=0)
     assert run.export(tmp_path / "policy.onnx").is_file()
+
+
+def test_a_curriculum_is_scored_and_resumed_where_training_left_it(tmp_path):
+    class Counted(terms.Termination):
+        """It ends the episodes that began past the middle of the run, and after three steps of training."""
+
+        def build(self, scene):
+            scene.statistic("steps", 0.0, lambda state, count, ended, failed: count + 1)
+            return lambda state: state.commands["late"][:, 0] > 0
+
+    class Late(terms.Command):
+        def build(self, scene):
+            scene.variable("late", lambda s: ((s.progress > 0.5) & (s.statistics["steps"] > 3)) + 0 * s.seconds)
+            return lambda state: state.variables["late"][:, None]
+
+    recipe = api.recipe("velocity", **TINY).with_terms(
+        commands={"late": Late(), "command": None},
+        terminations={"counted": Counted()},
+        observations={"command": {"command": "late"}, "mean_velocity_error": None},
+        rewards=dict.fromkeys(["velocity", "mean_velocity", "yaw_rate", "mean_yaw_rate"]),
+    )
+    run = trained(recipe.replace(iterations=2), tmp_path)
+    assert run.metrics["End/counted"] == 0
+    assert run.evaluate(trials=2)["episode_seconds"] == pytest.approx(0.02)
+    assert trained(recipe, tmp_path, resume=True).metrics["End/counted"] == 1
+
+
+def test_a_trackers_other_commands_follow_the_clip_of_the_trial(wave, g1, tmp_path):
+    class Frame(terms.Command):
+        def build(self, scene):
+            return lambda state: torch.stack([state.variables["frame"], state.action[:, 0].abs().sign()], 1)
+
+    seen = {"frame": terms.CommandValues(command="frame", group="goal")}
+    run = trained(
+        api.recipe("track", motion=wave, **TINY).with_terms(commands={"frame": Frame()}, observations=seen), tmp_path
+    )
+    reference = Reference.of(load_clips(["builtin:walk"], g1)[0])
+    rollout = Rollout(Controller.load(open_run(run.path)), 1)
+    rollout.follow(reference, 100)
+    rollout.start(reference.qpos[100])
+    rollout.step(reference=reference.window(100))
+    assert rollout.inputs()[-1].tolist() == [[101, 1]]
+
+
+def test_a_users_start_may_read_clips_and_an_observation_may_not(wave, tmp_path):
+    class LastPose(terms.Start):
+        def build(self, scene):
+            pose = scene.constant(scene.motions[0].qpos[-1])
+            return lambda state: state.qpos.copy_(pose)
+
+    class LastHeight(terms.Observation):
+        def build(self, scene):
+            return lambda sensed: 0 * sensed.up_b + float(scene.motions[0].qpos[-1, 2])
+
+    run = trained(api.recipe("velocity", motion=wave, **TINY).with_terms(starts={"pose": LastPose()}), tmp_path / "a")
+    rollout = Rollout(Controller.load(open_run(run.path)), 1)
+    rollout.start()
+    np.testing.assert_allclose(rollout.poses[0], np.load(wave)["qpos"][-1])
+    with pytest.raises(api.UsageError, match="'height' is not a function of what it senses"):
+        trained(api.recipe("track", **TINY).with_terms(observations={"height": LastHeight()}), tmp_path / "b")
+
+
+def test_a_terms_loose_fields_are_stored_and_one_renamed_since_bars_only_training(tmp_path):
+    class Loose(terms.Reward):
+        cap: float = math.inf
+        body: str = None
+        pair: tuple = (1, 2.5)
+
+        def build(self, scene):
+            return lambda state: state.seconds
+
+    added = {"air-time": {"kind": Loose.kind, "pair": ["3", "4.5"]}}
+    run = trained(api.recipe("velocity", **TINY).with_terms(rewards=added), tmp_path / "run")
+    assert run.recipe.task.rewards["air-time"] == Loose(pair=(3, 4.5))
+
+    class Loose(terms.Reward):
+        limit: float = 1.0
+
+    assert api.load(run).export(tmp_path / "policy.onnx").is_file()
+    with pytest.raises(api.UsageError, match="no longer takes what the run stored"):
+        trained(api.load(run).recipe, run.path, resume=True)
+
+
+def test_an_operator_that_onnx_lacks_is_named(tmp_path):
+    class Lean(terms.Observation):
+        def build(self, scene):
+            return lambda sensed: torch.hypot(sensed.up_b[:, :1], sensed.up_b[:, 1:2])
+
+    run = trained(api.recipe("velocity", **TINY).with_terms(observations={"lean": Lean()}), tmp_path / "run")
+    with pytest.raises(api.UsageError, match="aten::hypot"):
+        run.export(tmp_path / "policy.onnx")

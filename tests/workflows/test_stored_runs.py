@@ -76,7 +76,7 @@ def test_the_released_flags_give_the_settings_that_they_gave(case, monkeypatch, 
     now = open_session([*args, f"--out={tmp_path}"]).recipe.to_config()
     changed = {phrase.split()[0] for phrase in differences(as_format_2(args[0], case["config"]).to_config(), now)}
     # Format 1 stored none of the first six. The last three now come from the model.
-    expected = {"presets", "init", "motion", "default_minutes", "default_steps", "init_std"}
+    expected = {"applied_presets", "init", "motion", "default_minutes", "default_steps", "init_std"}
     expected |= {"task.randomizations.mass.spread", "env.sim.max_contacts", "env.sim.max_constraints"}
     if "--init" in args:  # It now brings these.
         source = open_run(args[args.index("--init") + 1]).recipe.to_config()
