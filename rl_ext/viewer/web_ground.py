@@ -73,7 +73,7 @@ def piece(ground: Ground, row: int, column: int) -> tuple[np.ndarray, np.ndarray
 def _bends(heights: np.ndarray) -> np.ndarray:
     """Return the first row, the last, and those that do not lie straight between their neighbours."""
     bent = (np.abs(np.diff(heights, 2, axis=0)) > 1e-6).any(1)
-    return np.flatnonzero([True, *bent, True])
+    return np.flatnonzero(np.pad(bent, 1, constant_values=True))
 
 
 def _surround(ground: Ground) -> tuple[np.ndarray, np.ndarray]:

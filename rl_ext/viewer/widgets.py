@@ -98,9 +98,10 @@ class _NumberInput:
         self._number = number
         low, high = number.limits()
         self._text = self._wanted_text()
-        self._box = widgets.gui.add_text(number.label, self._text, disabled=bool(low == high))
+        # viser's types call each `value` read-only, though its manual assigns them.
+        self._box: Any = widgets.gui.add_text(number.label, self._text, disabled=bool(low == high))
         widgets.on(self._box.on_update, self._typed)
-        self._slider = self._add_slider(order=None)
+        self._slider: Any = self._add_slider(order=None)
 
     def update(self) -> None:
         if self._text != (text := self._wanted_text()):
