@@ -4,10 +4,11 @@ import copy
 
 import mujoco
 import numpy as np
+from scipy.optimize import least_squares
 
 _STAGES = 10  # From the model's own pose, where its chains are closed, so that no linkage flips on the way.
-_NEWTON_STEPS = 20
-_LONGEST_STEP = 0.3  # rad
+_LOOSE_COST = 1e-5  # Of moving a joint by a radian, in metres of gap.
+_SPRING_COST = 2e-2  # More, so that springs start unloaded.
 
 
 class Chains:
@@ -29,20 +30,34 @@ class Chains:
         return data.efc_pos.copy(), data.efc_J.reshape(-1, self._model.nv)[: data.nefc].copy()
 
     def closed(self, qpos: np.ndarray, passive_dofs: np.ndarray) -> np.ndarray:
-        """Return `qpos` with the passive joints moved as little as closes every chain."""
+        """Return `qpos` with the passive joints moved, within their limits, as little as closes every chain."""
         start = self._model.qpos0
         given = np.flatnonzero(qpos != start)
         settled = start.copy()
         for share in np.arange(_STAGES - 1, -1, -1) / _STAGES:
             settled[given] = (qpos + share * (start - qpos))[given]
-            for _ in range(_NEWTON_STEPS):
-                gaps, jacobian = self.gaps(settled)
-                step = np.zeros(self._model.nv)
-                step[passive_dofs] = -np.linalg.lstsq(jacobian[:, passive_dofs], gaps, rcond=1e-4)[0]
-                longest = np.abs(step).max()
-                if longest < 1e-9:
-                    break
-                moved = settled.copy()
-                mujoco.mj_integratePos(self._model, moved, step, min(1, _LONGEST_STEP / longest))
-                settled[7:] = moved[7:]
+            settled[7:] = self._nearest_closed(settled, passive_dofs)[7:]
         return settled
+
+    def _nearest_closed(self, qpos: np.ndarray, dofs: np.ndarray) -> np.ndarray:
+        model = self._model
+        joints = model.dof_jntid[dofs]
+        limited = model.jnt_limited[joints].astype(bool) & (model.jnt_type[joints] != mujoco.mjtJoint.mjJNT_BALL)
+        low, high = np.where(
+            limited, model.jnt_range[joints].T - qpos[model.jnt_qposadr[joints]], [[-np.inf], [np.inf]]
+        )
+        costs = np.where(model.jnt_stiffness[joints] > 0, _SPRING_COST, _LOOSE_COST)
+
+        def moved(steps: np.ndarray) -> np.ndarray:
+            motion = np.zeros(model.nv)
+            motion[dofs] = steps
+            result = qpos.copy()
+            mujoco.mj_integratePos(model, result, motion, 1)
+            return result
+
+        def misses(steps: np.ndarray) -> np.ndarray:
+            return np.r_[self.gaps(moved(steps))[0], costs * steps]
+
+        # A model may be drawn outside its limits. A joint may then stay there, but go no farther.
+        bounds = np.minimum(low, -1e-9), np.maximum(high, 1e-9)
+        return moved(least_squares(misses, np.zeros(len(dofs)), bounds=bounds, gtol=1e-14, max_nfev=30).x)

@@ -92,7 +92,7 @@ class RobotCfg(Checked):
 
 # Frozen: these stay as they are when a default changes.
 _FORMAT_1_SERVO = {"armature": None}
-_FORMAT_1_ROBOT = {
+_FORMAT_1_ROBOT: dict[str, Any] = {
     "substeps": None,
     "passive": (),
     "toes": (),

@@ -124,8 +124,8 @@ def _stance(robot: Robot) -> list[str]:
         given = robot.cfg.standing_height
         notices.append(f"standing_height is {given} m, but with its feet on the floor the root is at {qpos[2]:.3f} m.")
     model = robot.physics_model(1)
-    names = robot.body_names
-    pairs = [f"{names[first]} with {names[second]}" for first, second in overlapping_bodies(model, qpos) if first]
+    bodies = robot.body_names
+    pairs = [f"{bodies[first]} with {bodies[second]}" for first, second in overlapping_bodies(model, qpos) if first]
     if pairs:
         fix = "List them in `exclude`, or set self_collision = false"
         notices.append(f"When standing, these bodies overlap and push each other apart: {listed(pairs)}. {fix}.")

@@ -67,6 +67,16 @@ def test_a_closed_chain_is_closed_when_standing(quadruped, kind):
     np.testing.assert_allclose(data.body("coupler").xquat, [1, 0, 0, 0], atol=1e-6)
 
 
+def test_a_spring_in_a_closed_chain_starts_unloaded(quadruped):
+    coupler = 'axis="0 1 0"/><joint name="spring" type="slide" axis="1 0 0" stiffness="900"'
+    quadruped.edit(TRUNK, TRUNK + LINKAGE.replace("KIND", coupler)).append(CLOSURE)
+    quadruped.configure('passive = ["rocker", "coupler", "spring"]')
+    quadruped.config.write_text(quadruped.config.read_text() + "crank = 1.2\n")
+    robot = quadruped.load()
+    data = placed(robot, robot.qpos_of(robot.standing))
+    np.testing.assert_allclose([data.joint(name).qpos[0] for name in ("rocker", "spring")], [1.2, 0], atol=1e-4)
+
+
 def test_a_linkage_gets_one_servo_and_trains(quadruped, init, tmp_path):
     robot, _ = init(quadruped.edit(TRUNK, TRUNK + LINKAGE.replace("KIND", 'axis="0 1 0"')).append(CLOSURE).model)
     assert robot.cfg.passive == ("coupler", "rocker") and "crank" in robot.joint_names

@@ -210,6 +210,7 @@ def test_a_link_with_no_inertial_weighs_nothing_and_an_impossible_inertia_is_nam
         ("a.xml", '<mujoco><worldbody><body poss="1"/></worldbody></mujoco>', "poss"),
         ("a.sdf", "<sdf/>", "neither MJCF nor URDF"),
         ("a.xacro", '<robot><xacro:leg name="a"/></robot>', "Run `xacro"),
+        ("a.urdf", '<robot><link name="a"/><joint name="j"><limit lower="0,5"/></joint></robot>', "0,5.> of 'j'"),
         ("a.usd", "\0\1", "must be MJCF or URDF"),
     ],
 )

@@ -153,6 +153,7 @@ def _on_one_leg(figure: Figure, lowest: int, other: int) -> bool:
 def _foot_of(figure: Figure, group: list[int], reach: float) -> int:
     """Return the body under which is all of a leg that touches the floor. `group` holds its ends, lowest first."""
     centres = figure.data.xipos
+    group = [body for body in group if _FOOT.search(figure.name(body))] or group  # Not the rod of a linkage.
     floor = figure.lowest(group)
     # Above a toe's joint there is still a hip, a knee and an ankle. With fewer, the leg is only folded.
     above = [body for end in group for body in figure.path(end) if len(figure.joints(figure.path(body))) > 3]

@@ -2,6 +2,7 @@
 
 import re
 
+import mujoco
 import numpy as np
 from scipy.optimize import least_squares
 
@@ -37,7 +38,8 @@ def resting_qpos(figure: Figure, keyframe: dict[str, np.ndarray]) -> np.ndarray:
         elif not low <= model.qpos0[address] <= high:
             nearest = np.clip(qpos[address], low, high)
             qpos[address] = nearest if abs(nearest - qpos[address]) < 0.1 * (high - low) else (low + high) / 2
-            _offset_above(figure, joint, qpos)
+            if not (model.eq_type == mujoco.mjtEq.mjEQ_CONNECT).any():  # A linkage may hold the joint above.
+                _offset_above(figure, joint, qpos)
     return qpos
 
 

@@ -1,16 +1,18 @@
 """Mend what MuJoCo would refuse, or misread, in a URDF."""
 
 import re
+from itertools import product
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from rl_ext.errors import require
+from rl_ext.errors import UsageError, require
 from rl_ext.sim.names import listed
 from rl_ext.sim.reading.assets import Assets
 
 _INERTIA = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
+_NUMERIC = ("xyz", "rpy", "lower", "upper", "effort", "size", "radius", "length", "scale", *_INERTIA)
 _GYRATION = 0.02  # m, of a link whose inertia is no use.
 _COMPILER = {
     "fusestatic": "false",  # Feet are often links on fixed joints.
@@ -30,6 +32,7 @@ def gather_urdf(root: Element, path: Path, assets: Assets) -> list[str]:
     meshdir = _set_compiler(root)
     for origin in root.findall(".//origin[@rpy]"):  # Some exporters pad it with a fourth number, 0.
         origin.set("rpy", re.sub(r"^(\s*(?:\S+\s+){3})0\s*$", r"\1", origin.attrib["rpy"]))
+    _check_numbers(root, path)
     _drop_mounts(root)
     for link in root.findall("link"):
         link[:] = [item for item in link if item.tag not in ("visual", "collision") or _has_extent(item)]
@@ -51,6 +54,17 @@ def _set_compiler(root: Element) -> str:
     has_masses = root.find("link/inertial/mass") is not None
     SubElement(extension, "compiler", _COMPILER, inertiafromgeom="false" if has_masses else "auto")
     return meshdir
+
+
+def _check_numbers(root: Element, path: Path) -> None:
+    """MuJoCo's own message says neither where a bad number is, nor what."""
+    for part in (*root.findall("link"), *root.findall("joint")):
+        for item, key in product(part.iter(), _NUMERIC):
+            try:
+                _numbers(item, key)
+            except ValueError:
+                place = f'<{item.tag} {key}="{item.get(key)}"> of {part.get("name")!r}'
+                raise UsageError(f"In {path}, {place} must hold only numbers, such as 0.5.") from None
 
 
 def _drop_mounts(root: Element) -> None:
