@@ -44,6 +44,7 @@ class RobotEnv(VecEnv):
 
     cfg: EnvCfg
     device: torch.device
+    max_episode_length: int
 
     def __init__(
         self,

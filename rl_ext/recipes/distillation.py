@@ -69,8 +69,13 @@ class StudentRecipe(RobotRecipe):
         obs_groups = {"actor": self.actor_groups, "teacher": self.tracker_groups}
         return {"algorithm": algorithm, "obs_groups": obs_groups, "actor": actor, "teacher": teacher}
 
-    def _commanded_task(self) -> TaskCfg:
-        """Return the task of a student that learns on clips, and plays on a user's commands."""
+    @property
+    def actor_groups(self) -> list[str]:
+        return [group for group in self.task.groups if group in ("state", "command")]
+
+    @property
+    def play_task(self) -> TaskCfg:
+        """A prior learns on clips, and plays on a user's commands."""
         seen = {name: term for name, term in self.task.observations.items() if term.group in self.actor_groups}
         task = steering()
         hidden = {name: term for name, term in task.observations.items() if term.group == PRIVILEGED}
@@ -106,6 +111,10 @@ class TokensRecipe(TrackerStudentRecipe):
     def actor_groups(self) -> list[str]:
         return self.tracker_groups
 
+    @property
+    def play_task(self) -> TaskCfg:
+        return self.task
+
     def runner_cfg(self) -> dict[str, Any]:
         return self._distil_tracker(self.tokens.as_tracker())
 
@@ -119,14 +128,6 @@ class PriorRecipe(StudentRecipe):
     prior: PriorCfg = PriorCfg()
     tokens: TokensCfg = TokensCfg()
 
-    @property
-    def actor_groups(self) -> list[str]:
-        return [group for group in self.task.groups if group in ("state", "command")]
-
-    @property
-    def play_task(self) -> TaskCfg:
-        return self._commanded_task()
-
     def runner_cfg(self) -> dict[str, Any]:
         return self._distil(self.prior.as_actor(self.tokens), self.tokens.as_tracker(), None)
 
@@ -137,14 +138,6 @@ class VAERecipe(TrackerStudentRecipe):
     weight_settings = ("teacher", "vae")
 
     vae: VAECfg = VAECfg()
-
-    @property
-    def actor_groups(self) -> list[str]:
-        return [group for group in self.task.groups if group in ("state", "command")]
-
-    @property
-    def play_task(self) -> TaskCfg:
-        return self._commanded_task()
 
     def runner_cfg(self) -> dict[str, Any]:
         return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.tracker_groups})

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import mujoco
-import numpy as np
 import torch
 
 from rl_ext.configs import canonical
@@ -123,7 +121,7 @@ class Session:
 
         named = recipe.robot
         robot = _again(named, old.robot, lambda: load_robot(str(named)))
-        same_robot = robot is None or _physics_of(robot) == _physics_of(stored.robot)
+        same_robot = robot is None or robot.same_as(stored.robot)
         require(same_robot, f"{folder.path} learns on another robot. Drop --robot, or start a new run with --init.")
         has_clips = follows_clips(recipe.task) or old.motion
         require(has_clips or not recipe.motion, f"{folder.path} learns from no clips. Drop --motion.")
@@ -286,13 +284,6 @@ def _world(recipe: RobotRecipe, robot: Robot, source: Checkpoint | None) -> Worl
             if name in recipe.task.objects and recipe.task.objects[name].mjcf == stored.mjcf:
                 files[name] = source.data["objects"].get(name)
     return World(robot, recipe.task.objects, recipe.task.terrain, files)
-
-
-def _physics_of(robot: Robot) -> tuple:
-    model = robot.physics_model(1)
-    compiled = np.empty(mujoco.mj_sizeModel(model), np.uint8)
-    mujoco.mj_saveModel(model, None, compiled)
-    return compiled.tobytes(), robot.standing.tolist(), robot.action_scale.tolist(), robot.tracked_bodies
 
 
 def _meaning(columns: inheritance.Columns, recipe: RobotRecipe) -> dict[str, Any]:
