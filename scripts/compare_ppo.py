@@ -277,7 +277,7 @@ def report(results: dict[Setup, Curves]) -> None:
     for setup, arms in results.items():
         for arm, curves in arms.items():
             steps, seconds, _ = curves.mean(0)[-1]
-            score = "{:.4g} ({:.4g} to {:.4g})".format(*iqm_interval([curves[:, -1, 2]]))
+            score = summary([curves[:, -1, 2]])
             saved = savings(curves, arms["ppo"]) if "ppo" in arms else [None, None]
             cells = [f"{setup.task}, {setup.config}", f"{steps:,.0f}", arm, len(curves), score, f"{seconds:.0f}"]
             print(f"| {' | '.join(map(str, cells + [factor(value) for value in saved]))} |")
@@ -288,9 +288,15 @@ def report(results: dict[Setup, Curves]) -> None:
         if included:
             scores = [normalized(arms[arm], arms["ppo"]) for arms in included]
             saved = np.median([savings(arms[arm], arms["ppo"]) for arms in included], axis=0)
-            score = "{:.2f} ({:.2f} to {:.2f})".format(*iqm_interval(scores))
+            score = summary(scores)
             cells = [f"{split} ({len(included)})", arm, score, f"{min(map(np.mean, scores)):.2f}", *map(factor, saved)]
             print(f"| {' | '.join(cells)} |")
+
+
+def summary(strata: list[np.ndarray]) -> str:
+    """Leave the interval out where a task has under three seeds, since resampling those shows too little spread."""
+    mean, low, high = iqm_interval(strata)
+    return f"{mean:.3g}" + (f" ({low:.3g} to {high:.3g})" if min(map(len, strata)) >= 3 else "")
 
 
 def factor(value: float | None) -> str:

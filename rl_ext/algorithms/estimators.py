@@ -27,16 +27,16 @@ def estimate(steps: Steps, settings: Settings, gamma: float, lam: float) -> tupl
     # A step with a non-finite reward gets no error, and the trace stops before it.
     broken = ~steps.rewards.isfinite()
     steps = steps._replace(rewards=steps.rewards.where(~broken, steps.values), terminated=steps.terminated | broken)
-    caps = {"rho_bar": settings.rho_bar, "c_bar": settings.c_bar}
+    rho_bar, c_bar = settings.rho_bar, settings.c_bar
     if settings.estimator != "vtrace" or not settings.vtrace_correction:
         steps = steps._replace(log_rhos=torch.zeros_like(steps.log_rhos))
-        caps = {}
+        rho_bar = c_bar = 1.0
     if settings.estimator != "vtrace":
         lam = 1.0
-    returns, advantages = vtrace(*steps, gamma=gamma, lam=lam, **caps)
+    returns, advantages = vtrace(*steps, gamma=gamma, lam=lam, rho_bar=rho_bar, c_bar=c_bar)
     actors_lam = lam ** (settings.lam_power or 1)
     if actors_lam != lam:
-        _, advantages = vtrace(*steps, gamma=gamma, lam=actors_lam, **caps)
+        _, advantages = vtrace(*steps, gamma=gamma, lam=actors_lam, rho_bar=rho_bar, c_bar=c_bar)
     return returns, advantages
 
 
