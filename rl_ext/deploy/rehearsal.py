@@ -48,7 +48,7 @@ def runtime_controller(checkpoint: Checkpoint, runtime: str) -> Controller:
     )
     commands = {name: controller.interface.task.commands[name] for name in controller.interface.command_shapes}
     require(
-        len(commands) == 1 and isinstance(*commands.values(), MotionReference | VelocityCommand),
+        len(commands) == 1 and isinstance(next(iter(commands.values())), MotionReference | VelocityCommand),
         f"{runtime} gives a policy one clip or one velocity command, and this one takes "
         f"{', '.join(commands) or 'no command'}. Use --format onnx.",
     )

@@ -122,7 +122,7 @@ def _config(controller: Controller, widths: dict[str, int]) -> dict[str, Any]:
 
 def _write_motion(path: Path, performance: Performance, numbered: bool) -> None:
     """The runtime misreads anything but uncompressed float32. `numbered` adds each frame's number to `joint_vel`."""
-    arrays: dict[str, Any] = performance.arrays | {"fps": np.float32([1 / CONTROL_DT])}
+    arrays: dict[str, Any] = performance.arrays | {"fps": np.array([1 / CONTROL_DT], np.float32)}
     if numbered:
         numbers = np.arange(len(performance.poses), dtype=np.float32)
         arrays["joint_vel"] = np.ascontiguousarray(np.c_[arrays["joint_vel"], numbers])

@@ -52,7 +52,7 @@ def preflight(checkpoint: Checkpoint, clips: Sequence[Clip], trials: int, seed: 
         notify("Trying the policy on imperfect robots, and then with more and more latency and payload.")
         falls, stops = course.run(trials, _STEPS, {}, strain=strain)
         count = trials * len(course.references)
-        report = {
+        report: dict[str, Any] = {
             "recipe": recipe.name,
             "iteration": checkpoint.iteration,
             "trials": count,
