@@ -1,9 +1,10 @@
-"""Try an exported policy in PyBullet, an engine that it never trained in, with no odometry. Prints one JSON object.
+"""Try an exported policy in PyBullet, an engine that it never trained in. Prints one JSON object.
 
-Usage: second_engine.py RUN [--motion CLIP] [--trials 5]. It needs `pip install pybullet`.
+Usage: second_engine.py RUN [--motion CLIP] [--trials 5]. It needs `pip install ".[sim,bullet]"`.
 
 A tracker plays its clip from standing to standing. Any other policy follows four velocity commands of 5 s. The robot
 is the run's, written as URDF, and only its soles collide. PyBullet has no rotor inertia, so that is added to each link.
+Targets are 10 ms late. A policy that reads its position and velocity gets the true ones.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import json
 import tempfile
 from collections import deque
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import numpy as np
 import onnxruntime
@@ -76,6 +77,7 @@ def write_urdf(robot: Robot, path: Path) -> None:
                 collision = add(link, "collision")
                 add(collision, "origin", xyz=centre)
                 add(add(collision, "geometry"), "sphere", radius=max(outline.radius, 1e-3))
+    indent(urdf)  # PyBullet breaks long lines anywhere.
     ElementTree(urdf).write(path)
 
 
@@ -124,7 +126,6 @@ class BulletRobot:
     def step(self, **commands: np.ndarray) -> None:
         robot = self.robot
         qpos, qvel = self.state()
-        qpos[:3] = qvel[:3] = 0
         inputs = {"qpos": qpos, "qvel": qvel, "memory": self.memory, **commands}
         if "noise" in self.shapes:
             inputs["noise"] = self.rng.random(self.shapes["noise"][1:])
