@@ -111,10 +111,12 @@ class Strain:
         """None stands for a joint with no range, or for no step at all."""
         robot = self._robot
         means = {name: total / max(self._steps, 1) for name, total in self._sums.items()}
-        top_speed = np.minimum(motors_of(robot).no_torque_speed, robot.cfg.hardware.stop_speed)
+        motors = motors_of(robot)
+        top_torque = np.maximum(motors.driving_torque, motors.braking_torque)
+        top_speed = np.minimum(motors.no_torque_speed, robot.cfg.hardware.stop_speed)
         columns = {
             "heat": np.sqrt(means["torque"]) / robot.torque_limit,
-            "torque_margin": 1 - self._peaks["torque"] / robot.torque_limit,
+            "torque_margin": 1 - self._peaks["torque"] / top_torque,
             "saturated": means["saturated"],
             "speed_margin": 1 - self._peaks["speed"] / top_speed,
             "range_margin": -self._peaks["past_range"],

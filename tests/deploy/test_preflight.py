@@ -45,7 +45,7 @@ def test_strain_is_that_of_the_recorded_steps(hardware_run, g1):
 
     knee = strain.by_joint()["left_knee_joint"]
     assert knee["heat"] == pytest.approx(np.sqrt(np.mean(torques[:, 3] ** 2)) / 139)
-    assert knee["torque_margin"] == pytest.approx(1 - np.abs(torques[:, 3]).max() / 139)
+    assert knee["torque_margin"] == pytest.approx(1 - np.abs(torques[:, 3]).max() / 131)
     assert knee["speed_margin"] == pytest.approx(1 - np.abs(speeds[:, 3]).max() / 22.7)
     assert knee["range_margin"] == pytest.approx(angles[:, 3].min() + 0.087267)
     assert strain.torque_change == pytest.approx(np.sqrt(np.sum(np.diff(torques, axis=0) ** 2) / 20 / 29))
