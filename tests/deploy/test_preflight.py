@@ -47,6 +47,6 @@ def test_strain_is_that_of_the_recorded_steps(hardware_run, g1):
     assert knee["heat"] == pytest.approx(np.sqrt(np.mean(torques[:, 3] ** 2)) / 139)
     assert knee["torque_margin"] == pytest.approx(1 - np.abs(torques[:, 3]).max() / 131)
     assert knee["speed_margin"] == pytest.approx(1 - np.abs(speeds[:, 3]).max() / 22.7)
-    assert knee["range_margin"] == pytest.approx(angles[:, 3].min() + 0.087267)
+    assert knee["range_margin"] == pytest.approx(min(angles[:, 3].min() + 0.087267, 2.8798 - angles[:, 3].max()))
     assert strain.torque_change == pytest.approx(np.sqrt(np.sum(np.diff(torques, axis=0) ** 2) / 20 / 29))
     assert not rollout.inputs()[0][:, :3].any()
