@@ -72,9 +72,7 @@ class Episodes:
             if place:
                 place(fresh())
             with blamed_on("start", name):
-                edited = fresh()
-                start(edited)
-                _keep_assignments(edited, fresh())
+                _run_start(start, fresh())
             commands.clear()
         if place:
             place(fresh())
@@ -117,14 +115,13 @@ def _scatter(state: State, spawns: Tensor) -> None:
     state.root_quat_w[:, 3] = half_turn.sin()
 
 
-def _keep_assignments(edited: State, state: State) -> None:
+def _run_start(start: Callable[[State], None], state: State) -> None:
     """Let `state.qvel = ...` in a start do what `state.qvel[:] = ...` does."""
-    for name in _EDITABLE:
-        if name in vars(edited):
-            value = getattr(edited, name)
-            own = getattr(state, name)
-            if not (isinstance(value, Tensor) and own.is_set_to(value)):
-                own[:] = value
+    views = {name: getattr(state, name) for name in _EDITABLE}
+    start(state)
+    for name, view in views.items():
+        if getattr(state, name) is not view:
+            view[:] = getattr(state, name)
 
 
 def _rows(value: object, count: int) -> Tensor:

@@ -85,7 +85,8 @@ def test_setup_replaces_an_environment_that_too_old_a_python_made(tmp_path):
 
 
 def test_the_algorithms_import_no_simulator():
-    code = "import sys, rl_ext; [getattr(rl_ext, name) for name in rl_ext.__all__]; print(*sys.modules)"
+    code = "import sys; sys.modules['wandb'] = None; "  # rsl_rl imports it where it is installed, and it pydantic.
+    code += "import rl_ext; [getattr(rl_ext, name) for name in rl_ext.__all__]; print(*sys.modules)"
     assert not {"mujoco", "warp", "gymnasium", "pydantic", "tyro"} & set(run(sys.executable, "-c", code).split())
 
 
