@@ -1,5 +1,6 @@
 import functools
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -110,3 +111,11 @@ def install(tmp_path_factory):
         return site
 
     return make
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_signals():
+    """Under nohup or in a shell's background these are ignored, which the processes of tests would inherit."""
+    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGHUP, lambda *_: None)):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)

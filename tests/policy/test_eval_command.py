@@ -105,12 +105,12 @@ def test_a_walker_obeys_and_sways_within_short_windows(scores, tmp_path):
 
 
 def test_a_robot_that_stays_up_but_ignores_its_command_is_no_success(scores, monkeypatch):
-    forward = Controller.forward
+    step = Controller.step
 
     def deaf(self, qpos, qvel, memory, command):
-        return forward(self, qpos, qvel, memory, torch.zeros_like(command))
+        return step(self, qpos, qvel, memory, torch.zeros_like(command))
 
-    monkeypatch.setattr(Controller, "forward", deaf)
+    monkeypatch.setattr(Controller, "step", deaf)
     result = scores("pretrained:g1-velocity", "--trials=2")
     assert result["stayed_up"] == 1 and result["success"] == 0
     assert {failure["rule"] for failure in result["failures"]} == {"speed"}
