@@ -1,7 +1,7 @@
 """Named, sparse changes to any recipe, and the rules that choose them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from rl_ext import terms
 from rl_ext.configs.hardware import for_hardware, in_plain_layout
@@ -12,6 +12,7 @@ from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
 from rl_ext.recipes.steering import LatentSteerRecipe
+from rl_ext.recipes.world_model import WorldModelRecipe
 
 LIBRARY_SECONDS = 60
 """More motion than this gets the preset "library"."""
@@ -50,6 +51,22 @@ def gpu(recipe: Recipe) -> Recipe:
         algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * 16))}
         return recipe.replace(num_envs=4096, steps_per_env=16, algorithm=algorithm, default_steps=40_000_000)
     return recipe
+
+
+def world_model(recipe: Recipe) -> Recipe:
+    """Learn by gradients through a learned model of the physics, and not by PPO."""
+    require(isinstance(recipe, GaussianRecipe), f"{recipe.name} has no plain actor. Drop --learner.")
+    assert isinstance(recipe, GaussianRecipe)
+    settings = {field.name: getattr(recipe, field.name) for field in fields(recipe) if field.name != "algorithm"}
+    recipe = WorldModelRecipe(**settings).replace(
+        num_envs=128,
+        steps_per_env=32,
+        max_kl=None,
+        final_rate=0.03,
+        actor={"hidden_dims": (384, 256), "activation": "swish"},
+        critic={"hidden_dims": (128, 128), "activation": "swish"},
+    )
+    return recipe.with_terms(rewards={"action_rate": {"weight": -0.5}})
 
 
 def on_policy(recipe: Recipe) -> Recipe:
@@ -119,6 +136,7 @@ PRESETS: dict[str, Callable[[Recipe], Recipe]] = {
     "overlap": overlap,
     "library": library,
     "gpu": gpu,
+    "world-model": world_model,
     "on-policy": on_policy,
     "no-critic": no_critic,
     "no-odometry": no_odometry,

@@ -25,15 +25,16 @@ class Soap(torch.optim.Optimizer):
     are not matrices get plain Adam. With `mixed_precision`, the changes of basis are bfloat16 products.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, mixed_precision: bool = False) -> None:
+    def __init__(self, params: Iterable[Tensor], lr: float, mixed_precision: bool = False, warm_up: int = _WARM_UP_STEPS) -> None:
         super().__init__(params, {"lr": lr, "steps": 0})
         self._dtype = torch.bfloat16 if mixed_precision else torch.float32
+        self._warm_up = warm_up
         self._forget_graph()
 
     @property
     def is_warming_up(self) -> bool:
         """Whether steps are still shorter than the rate asks for."""
-        return self.param_groups[0]["steps"] < _WARM_UP_STEPS
+        return self.param_groups[0]["steps"] < self._warm_up
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
@@ -49,7 +50,7 @@ class Soap(torch.optim.Optimizer):
             return
         torch._foreach_copy_(self._grads, [p.grad for p in active])
         group["steps"] = steps = group["steps"] + 1
-        rate = group["lr"] * min(1, steps / _WARM_UP_STEPS)
+        rate = group["lr"] * min(1, steps / self._warm_up)
         self._step_size.fill_(-rate * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
         self._descend()
         if steps <= 16 or steps % _SAMPLE_EVERY == 0:

@@ -14,7 +14,7 @@ class Axes:
 
         self._firsts = constant(np.eye(4).repeat(4, 1))
         self._seconds = constant(np.tile(np.eye(4), 4))
-        self._table = constant(_axes_from_products())
+        self._table = constant(axes_from_products())
 
     def __call__(self, quat: Tensor) -> Tensor:
         quat = quat.contiguous()
@@ -39,7 +39,7 @@ def turned(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.stack([cos * x - sin * y, sin * x + cos * y, z], -1)
 
 
-def _axes_from_products() -> np.ndarray:
+def axes_from_products() -> np.ndarray:
     """Return [16, 9]: maps the products q_i q_j of a unit quaternion to its rotation's x, y and z axes."""
     table = np.zeros((4, 4, 3, 3))
     eye = np.eye(3)
@@ -50,3 +50,12 @@ def _axes_from_products() -> np.ndarray:
         for j in range(3):
             table[i + 1, j + 1, i, j] += 2
     return table.reshape(16, 9)
+
+
+def quat_product_table() -> np.ndarray:
+    """Return [4, 4, 4]: component k of the product of quaternions a and b is the sum of a_i b_j table[i, j, k]."""
+    table = np.zeros((4, 4, 4))
+    table[0] = table[:, 0] = np.eye(4)
+    table[1:, 1:, 0] = -np.eye(3)
+    table[1:, 1:, 1:] = np.cross(np.eye(3)[:, None], np.eye(3))
+    return table

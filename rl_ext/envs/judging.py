@@ -40,13 +40,16 @@ class Judge:
         self._is_failure = scene.constant([name in self.failure_causes for name in self.terminations]).bool()
 
     def __call__(self, state: State) -> Verdict:
-        values = _side_by_side([reward(state).float() for reward in self.rewards.values()], state, torch.float32)
-        paid = torch.where(self._is_error, (values * self._rates).exp(), values)
         ends = _side_by_side([end(state) for end in self.terminations.values()], state, torch.bool)
         timed_out = (ends & ~self._is_failure).any(1)
         for time_out in self._scene.time_outs:
             timed_out = timed_out | time_out(state)
-        return Verdict(paid * self._weights, ends, (ends & self._is_failure).any(1), timed_out)
+        return Verdict(self.shares(state), ends, (ends & self._is_failure).any(1), timed_out)
+
+    def shares(self, state: State) -> Tensor:
+        """Return what each term adds to the reward, [N, rewards]."""
+        values = _side_by_side([reward(state).float() for reward in self.rewards.values()], state, torch.float32)
+        return torch.where(self._is_error, (values * self._rates).exp(), values) * self._weights
 
 
 def _side_by_side(columns: list[Tensor], state: State, dtype: torch.dtype) -> Tensor:

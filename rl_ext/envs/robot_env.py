@@ -45,6 +45,8 @@ class RobotEnv(VecEnv):
     cfg: EnvCfg
     device: torch.device
     max_episode_length: int
+    keeps_transitions = False
+    """Whether `extras` also holds "transition": the worlds just before the physics, and what came of it."""
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class RobotEnv(VecEnv):
     ) -> None:
         require(task.groups, "The task has no observation for the actor.")
         self.cfg = cfg
+        self.task = task
         self.device = placement.device
         self.num_envs = num_envs
         self.num_actions = len(world.robot.joint_names)
@@ -69,12 +72,12 @@ class RobotEnv(VecEnv):
         self._episodes = Episodes(scene, task)
         self.judge = Judge(scene, task)
         self.observer = Observer(scene, task.observations, task.critic_groups)
-        self._variation = Variation(scene, task.randomizations, num_envs)
-        self._targets = target_function(scene, task.action)
+        self.variation = Variation(scene, task.randomizations, num_envs)
+        self.joint_targets = target_function(scene, task.action)
         self.columns: dict[str, dict[str, int]] = {group: {} for group in task.critic_groups}
         """The width of each term in each observation group, in order."""
         check_terms(self._episodes, self.judge, self.observer)
-        self.sim = placement.make_sim(world, cfg.sim, num_envs, scene.contacts, self._variation.fields())
+        self.sim = placement.make_sim(world, cfg.sim, num_envs, scene.contacts, self.variation.fields())
 
         self._steps = 0
         self._actions = torch.zeros_like(self.sim.ctrl)
@@ -121,14 +124,18 @@ class RobotEnv(VecEnv):
         self._steps += 1
         if self._steps % _DRAW_EVERY == 0:
             self._redraw_starts()
-            for push, draws in self._variation.pushes:
+            for push, draws in self.variation.pushes:
                 self.sim.push(push(_DRAW_EVERY * self.scene.dt, draws))
         torch.clamp(actions, -ACTION_LIMIT, ACTION_LIMIT, out=self._actions)
         self._apply_actions()
+        before = self._snapshot() if self.keeps_transitions else None
         self.sim.step()
+        after = self._outcome() if self.keeps_transitions else None
         results = self._finish_step()
         final_obs, dones, time_outs = (r.clone() for r in results) if self.device.type == "cuda" else results
         extras = {"time_outs": time_outs, "final_obs": self._groups(final_obs)}
+        if before and after:
+            extras["transition"] = before | after | {"broken": self.broken.clone()}
         return self.get_observations(), self._rewards.clone(), dones, extras
 
     def resume(self, progress: float, statistics: Mapping[str, Tensor]) -> list[str]:
@@ -141,8 +148,8 @@ class RobotEnv(VecEnv):
 
     def clone_states(self, sources: Tensor) -> TensorDict:
         """Give world i the whole state of world `sources[i]`, and return the new observations."""
-        self._variation.draws.copy_(self._variation.draws[sources])
-        self.sim.vary(self._variation.fields())
+        self.variation.draws.copy_(self.variation.draws[sources])
+        self.sim.vary(self.variation.fields())
         self._restart(self._everyone, {name: value[sources] for name, value in self.worlds.items()})
         return self.get_observations()
 
@@ -168,20 +175,30 @@ class RobotEnv(VecEnv):
             joint_targets=self.worlds["joint_targets"],
         )
 
+    def _snapshot(self) -> Worlds:
+        """Return the worlds as the engine is about to get them, but for their observations."""
+        kept = {name: value for name, value in self.worlds.items() if name != "obs" and not name.startswith("past/")}
+        return {name: value.clone() for name, value in (kept | {"ctrl": self.sim.ctrl}).items()}
+
+    def _outcome(self) -> Worlds:
+        readings = {"joint_torque": self.sim.read("joint_torque"), "contact_force_w": self.sim.read("contact_force_w")}
+        reached = {"next_qpos": self.sim.qpos, "next_qvel": self.sim.qvel}
+        return {name: value.clone() for name, value in (reached | readings).items()}
+
     def _write_targets(self) -> None:
         state = self.state()
-        targets = self._targets(state, self._actions)
+        targets = self.joint_targets(state, self._actions)
         torch.sub(targets, state.joint_pos, out=self._next_offset)
         ctrl = targets
-        for drive, draws in self._variation.drives:
+        for drive, draws in self.variation.drives:
             ctrl = drive(ctrl, state.joint_targets, draws)
-        for encoder_bias, draws in self._variation.encoder_biases:
+        for encoder_bias, draws in self.variation.encoder_biases:
             bias = encoder_bias(draws)
             ctrl = ctrl - bias
             self._next_offset -= bias
         self.sim.ctrl.copy_(ctrl)
         self.worlds["joint_targets"].copy_(targets)
-        for torque_range, draws in self._variation.torque_ranges:
+        for torque_range, draws in self.variation.torque_ranges:
             self.sim.limit_torques(torque_range(state, draws))
 
     def _judge_and_restart(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -235,18 +252,18 @@ class RobotEnv(VecEnv):
     def _observe(self, state: State, memory: Named, past: Past | None) -> tuple[Tensor, Past]:
         """Return all observation groups side by side, [N, features], and what the terms keep for the next step."""
         sensed: Sensed = state
-        if self._variation.senses or self._variation.encoder_biases:
-            qpos, qvel = self._variation.sensed(state.qpos, state.qvel)
+        if self.variation.senses or self.variation.encoder_biases:
+            qpos, qvel = self.variation.sensed(state.qpos, state.qvel)
             sensed = Sensed(self.scene, qpos, qvel, commands=state.commands, memory=memory)
         columns, past = self.observer.columns(self.observer.frames(sensed, state), past)
         if not self._steps:
             self._note_widths(columns)
-        return torch.cat([*columns.values(), self._variation.draws], 1), past
+        return torch.cat([*columns.values(), self.variation.draws], 1), past
 
     def _note_widths(self, columns: dict[str, Tensor]) -> None:
         for name, term in self.observer.terms.items():
             self.columns[term.group][name] = columns[name].shape[1]
-        for name, size in self._variation.sizes.items():
+        for name, size in self.variation.sizes.items():
             if size:
                 self.columns[PRIVILEGED][f"draws/{name}"] = size
         self._widths = {group: sum(widths.values()) for group, widths in self.columns.items()}

@@ -82,6 +82,10 @@ class Termination(Term):
     time_out: bool = False
     """The end is no failure: the critic's estimate stands in for the rest of the episode."""
 
+    def nearness(self, scene: Scene) -> Callable[[State], Tensor] | None:
+        """Optionally return (State) -> [N], which passes 1 where the episode ends. A world model steers away by it."""
+        return None
+
 
 class Observation(Term):
     """`build` returns (Sensed) -> [N, K]. In the group "privileged" it gets `State`."""

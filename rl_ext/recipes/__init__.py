@@ -10,10 +10,11 @@ from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.plain import from_data
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.steering import SteerRecipe, VAESteerRecipe
+from rl_ext.recipes.world_model import WorldModelRecipe
 
 AGENTS: dict[str, type[Recipe]] = {
     recipe.agent: recipe
-    for recipe in (GaussianRecipe, TokensRecipe, PriorRecipe, SteerRecipe, VAERecipe, VAESteerRecipe, GymRecipe)
+    for recipe in (GaussianRecipe, WorldModelRecipe, TokensRecipe, PriorRecipe, SteerRecipe, VAERecipe, VAESteerRecipe, GymRecipe)
 }
 
 

@@ -103,3 +103,7 @@ class TooFast(Termination):
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         limit = self.share * scene.robot.cfg.hardware.stop_speed
         return lambda state: state.joint_vel.abs().amax(1) > limit
+
+    def nearness(self, scene: Scene) -> Callable[[State], Tensor]:
+        limit = self.share * scene.robot.cfg.hardware.stop_speed
+        return lambda state: state.joint_vel.abs().amax(1) / limit

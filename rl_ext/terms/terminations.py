@@ -18,22 +18,33 @@ class _Limited(Termination):
     def __post_init__(self) -> None:
         require(self.limit > 0, f"limit must be above 0, got {self.limit}.")
 
+    def measure(self, scene: Scene) -> Callable[[State], Tensor]:
+        raise NotImplementedError
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        measure = self.measure(scene)
+        return lambda state: measure(state) > self.limit
+
+    def nearness(self, scene: Scene) -> Callable[[State], Tensor]:
+        measure = self.measure(scene)
+        return lambda state: measure(state) / self.limit
+
 
 class HeightError(_Limited):
     """The anchor, a foot or a hand is more than `limit` m above or below the clip's."""
 
-    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+    def measure(self, scene: Scene) -> Callable[[State], Tensor]:
         reference = reference_of(scene)
         ends = len(scene.robot.end_bodies)
-        return lambda state: state.cached(reference.body_errors_w)[:, :ends, 2].abs().amax(1) > self.limit
+        return lambda state: state.cached(reference.body_errors_w)[:, :ends, 2].abs().amax(1)
 
 
 class RotationError(_Limited):
     """The root is turned more than `limit` rad from the clip's."""
 
-    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+    def measure(self, scene: Scene) -> Callable[[State], Tensor]:
         reference = reference_of(scene)
-        return lambda state: state.cached(reference.rotation_error) > self.limit
+        return lambda state: state.cached(reference.rotation_error)
 
 
 class Drift(_Limited):
@@ -42,10 +53,10 @@ class Drift(_Limited):
     horizontal: bool = True
     """False counts the height alone, for a robot that cannot know where it is."""
 
-    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+    def measure(self, scene: Scene) -> Callable[[State], Tensor]:
         reference = reference_of(scene)
         distance = reference.distance if self.horizontal else reference.height_distance
-        return lambda state: state.cached(distance) > self.limit
+        return lambda state: state.cached(distance)
 
 
 class Tilted(_Limited):
@@ -54,6 +65,10 @@ class Tilted(_Limited):
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         least_uprightness = math.cos(min(self.limit, math.pi))
         return lambda state: state.up_b[:, 2] < least_uprightness
+
+    def nearness(self, scene: Scene) -> Callable[[State], Tensor]:
+        limit = 1 - math.cos(min(self.limit, math.pi))
+        return lambda state: (1 - state.up_b[:, 2]) / limit
 
 
 class TooLow(Termination):
@@ -67,6 +82,9 @@ class TooLow(Termination):
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         least = self.share * scene.robot.cfg.standing_height
         return lambda state: state.root_height < least
+
+    def nearness(self, scene: Scene) -> Callable[[State], Tensor]:
+        return lambda state: (1 - state.root_height / scene.robot.cfg.standing_height) / (1 - self.share)
 
 
 class Touches(Termination):

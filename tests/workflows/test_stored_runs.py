@@ -117,7 +117,7 @@ def test_the_terms_give_the_released_observations_rewards_and_ends(case):
     tracks = "frame" in state.variables
     next(value for key, value in state.variables.items() if key == "frame" or "command" in key).copy_(then["goal"])
     env._episodes.step_commands(state, state.commands)
-    env._variation.draws.copy_(then["draws"])
+    env.variation.draws.copy_(then["draws"])
     running = torch.ones(4, dtype=torch.bool)
     for step, actions in enumerate(then["actions"]):
         _, rewards, dones, extras = env.step(actions)

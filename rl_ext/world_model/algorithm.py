@@ -1,0 +1,268 @@
+"""An rsl_rl algorithm that back-propagates the return along real rollouts, through a learned model's slopes.
+
+It is stochastic value gradients (Heess et al. 2015, arXiv 1510.09142) over a short horizon that ends in a critic
+(Xu et al. 2022, arXiv 2204.07137).
+"""
+
+import copy
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from rsl_rl.utils import resolve_class
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from rl_ext.envs.robot_env import RobotEnv
+from rl_ext.envs.state import State
+from rl_ext.errors import require
+from rl_ext.world_model.critic import Critic, lambda_returns
+from rl_ext.world_model.descent import Descent
+from rl_ext.world_model.dynamics import Clearance, Dynamics
+from rl_ext.world_model.retrace import Retracer, Rollout
+from rl_ext.world_model.settings import WorldModelCfg
+
+_CRITIC_LAM = 0.95
+_CRITIC_BATCH = 2048
+_WARM_UP_EFFORT = 16  # Times the usual gradient steps of the model and the critic.
+_HAZARD_WIDTH = 0.08  # Of a termination's nearness, over which it goes from unlikely to likely.
+_NORMALIZER_ROWS = 1024
+
+
+class WorldModelGradient:
+    """The simulator gives every value, and the model only says how the next state moves with the last."""
+
+    progress: float | None = None
+    """From 0 to 1 over the run, if the runner knows it."""
+
+    def __init__(self, actor: Any, critic: Critic, env: RobotEnv, cfg: WorldModelCfg) -> None:
+        self.cfg = cfg
+        self.device = env.device
+        self.learning_rate = cfg.learning_rate
+        self.updates = 0
+        """Of the model and the critic, also in the run that they came from."""
+        self.actor = actor
+        """The running mean of the learner's weights."""
+        self.learner = copy.deepcopy(actor)
+        self.learner.obs_normalizer = actor.obs_normalizer
+        self.critic = critic
+        self.model = Dynamics(env.scene, env.variation.draws.shape[1], cfg.model_dims).to(env.device)
+        self._env = env
+        self._retracer = Retracer(env)
+        self._nearness = [
+            nearness
+            for term in env.task.terminations.values()
+            if not term.time_out and (nearness := term.nearness(env.scene))
+        ]
+        self._descents = {
+            name: Descent(network, cfg.learning_rate, bool(cfg.use_mixed_precision))
+            for name, network in (("actor", self.learner.mlp), ("critic", critic), ("model", self.model))
+        }
+        self._steps: list[dict[str, Tensor]] = []
+        self._memory = torch.zeros(cfg.model_memory, self.model.num_inputs + self.model.num_outputs, device=env.device)
+        self._remembered = 0
+        env.keeps_transitions = True
+
+    @staticmethod
+    def construct_algorithm(obs: TensorDict, env: RobotEnv, cfg: dict, device: str) -> "WorldModelGradient":
+        _require_modelled(env)
+        require(cfg["num_steps_per_env"] > 1, "A world model needs --steps-per-env of 2 or more.")
+        actor_class, options = resolve_class(cfg["actor"])
+        actor = actor_class(obs, cfg["obs_groups"], "actor", env.num_actions, **options).to(device)
+        critic = Critic(env, cfg["critic"]["hidden_dims"], cfg["critic"]["activation"]).to(device)
+        settings = {name: value for name, value in cfg["algorithm"].items() if name != "class_name"}
+        return WorldModelGradient(actor, critic, env, WorldModelCfg(**settings))
+
+    def act(self, obs: TensorDict) -> Tensor:
+        seen = torch.cat([obs[group] for group in self.learner.obs_groups], 1)
+        mean = self._policy(seen)
+        spread = 2 * self.cfg.noise * torch.rand_like(mean[:, :1])
+        self._steps.append({"obs": seen, "mean_action": mean, "action": mean + spread * torch.randn_like(mean)})
+        return self._steps[-1]["action"]
+
+    def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict) -> dict[str, Tensor]:
+        self._steps[-1] |= extras["transition"] | {"done": dones, "failed": dones & ~extras["time_outs"]}
+        return {"Training/mean_reward": rewards}
+
+    def compute_returns(self, obs: TensorDict) -> None:
+        """Do nothing: the update needs the rewards with their gradients."""
+
+    def update(self) -> tuple[dict[str, float], dict[str, float]]:
+        rollout = self._finished_rollout()
+        with torch.no_grad():
+            clearance = self._remember(rollout)
+        is_warm = self.updates >= self.cfg.warm_up
+        effort = 1 if is_warm else _WARM_UP_EFFORT
+        model_loss = torch.stack([self._fit_model() for _ in range(effort * self.cfg.model_steps)]).mean()
+
+        gain, inputs, rewards, values = self._gain(rollout, clearance)
+        skipped = torch.zeros_like(gain)
+        if is_warm:
+            (-gain).backward()
+            skipped = self._descents["actor"].step(self.learning_rate)
+            self._average()
+        value_loss = self._fit_critic(rollout, inputs, rewards, values, effort)
+        self.actor.obs_normalizer.update(_some(rollout["obs"].flatten(0, 1), _NORMALIZER_ROWS))
+        self.updates += 1
+        losses = {"model": model_loss.item(), "value": value_loss.item()}
+        return losses, {"Optimizer/learning_rate": self.learning_rate, "Optimizer/skipped_steps": float(skipped)}
+
+    def _finished_rollout(self) -> Rollout:
+        rollout = {name: torch.stack([step[name] for step in self._steps]) for name in self._steps[0]}
+        self._steps.clear()
+        broken = rollout["broken"][:, :, None]
+        for name in ("qpos", "qvel"):
+            rollout[f"next_{name}"] = rollout[name].where(broken, rollout[f"next_{name}"])
+        for name in ("joint_torque", "contact_force_w"):
+            rollout[name].nan_to_num_(0, 0, 0)
+        return rollout
+
+    def _remember(self, rollout: Rollout) -> Clearance:
+        """Keep the rollout's transitions for the model."""
+        model = self.model
+        before = self._retracer.before(rollout)
+        clearance = model.clearances(before)
+        draws = self._env.variation.draws.repeat(len(rollout["qpos"]), 1)
+        inputs = model.inputs(before, rollout["ctrl"].flatten(0, 1), draws, clearance)
+        outputs = model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
+        if self.updates < self.cfg.warm_up:
+            model.input_normalizer.update(inputs)
+            model.output_normalizer.update(outputs)
+        rows = torch.cat([inputs, outputs], 1)[~rollout["broken"].flatten()][: len(self._memory)]
+        places = torch.arange(self._remembered, self._remembered + len(rows), device=self.device) % len(self._memory)
+        self._memory[places] = rows
+        self._remembered += len(rows)
+        return clearance
+
+    def _fit_model(self) -> Tensor:
+        rows = _some(self._memory[: max(self._remembered, 1)], self.cfg.model_batch)
+        with self._precision():
+            loss = self.model.loss(*rows.tensor_split([self.model.num_inputs], 1))
+        loss.backward()
+        self._descents["model"].step(self._annealed(self.cfg.model_learning_rate))
+        return loss.detach()
+
+    def _gain(self, rollout: Rollout, clearance: Clearance) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return what the policy climbs. Then, with no gradient, the critic's inputs, the rewards and the values."""
+        cfg = self.cfg
+        shape = rollout["done"].shape
+        discounts = cfg.gamma * cfg.lam * ~rollout["done"]
+        for network in (self.model, self.critic):
+            network.requires_grad_(False)
+        steps = self._retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
+        state = self._retracer.after(rollout, steps, discounts)
+        rewards = self._env.judge.shares(state).sum(1).view(shape)
+        with torch.set_grad_enabled(cfg.lam < 1):
+            inputs = self.critic.inputs(state)
+            values = self.critic(inputs).view(shape)
+        last = {name: value[-1:] for name, value in rollout.items()}
+        last_state = self._retracer.after(last, type(steps)(*(part[-1:] for part in steps)), discounts[-1:])
+        last_values = self.critic(self.critic.inputs(last_state))
+        for network in (self.model, self.critic):
+            network.requires_grad_(True)
+
+        trusted = torch.cat([(1 - cfg.lam) * values[:-1], last_values[None]]) * ~rollout["failed"]
+        at_stake = values.detach().mean().clamp(min=0.1)
+        gains = (1 - cfg.gamma) * rewards + cfg.critic_weight * cfg.gamma * trusted - cfg.caution * at_stake * self._hazard(state).view(shape)
+        gain = (gains * ~rollout["broken"]).mean()
+        return gain, inputs.detach(), rewards.detach().clamp(min=0), values.detach()
+
+    def _hazard(self, state: State) -> Tensor:
+        """Return a smooth stand-in for the chance of failing."""
+        if not self._nearness:
+            return torch.zeros_like(state.qpos[:, 0])
+        nearest = torch.stack([nearness(state) for nearness in self._nearness]).amax(0)
+        return ((nearest - 1) / _HAZARD_WIDTH).sigmoid()
+
+    def _fit_critic(self, rollout: Rollout, inputs: Tensor, rewards: Tensor, values: Tensor, effort: int) -> Tensor:
+        done, failed = rollout["done"], rollout["failed"]
+        targets = lambda_returns(rewards, values.clamp(0, 1), done, failed, self.cfg.gamma, _CRITIC_LAM).flatten()
+        self.critic.normalizer.update(_some(inputs, _NORMALIZER_ROWS))
+        for _ in range(effort):
+            rows = torch.randperm(len(targets), device=self.device)[:_CRITIC_BATCH]
+            with self._precision():
+                loss = (self.critic(inputs[rows]) - targets[rows]).square().mean()
+            loss.backward()
+            self._descents["critic"].step(self._annealed(self.cfg.critic_learning_rate))
+        return loss.detach()
+
+    def _policy(self, obs: Tensor) -> Tensor:
+        return self.learner.mlp(self.learner.obs_normalizer(obs)).float()
+
+    @torch.no_grad()
+    def _average(self) -> None:
+        share = max(1 - self.cfg.averaging, 1 / (self.updates - self.cfg.warm_up + 1))
+        torch._foreach_lerp_(list(self.actor.mlp.parameters()), list(self.learner.mlp.parameters()), share)
+
+    def _annealed(self, rate: float) -> float:
+        return rate * self.learning_rate / self.cfg.learning_rate
+
+    def _precision(self) -> AbstractContextManager:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=bool(self.cfg.use_mixed_precision))
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Set the policy's rate. The others keep their ratio to it."""
+        self.learning_rate = learning_rate
+
+    def train_mode(self) -> None:
+        self.actor.train()
+
+    def eval_mode(self) -> None:
+        self.actor.eval()
+
+    def get_policy(self) -> Any:
+        return self.actor
+
+    @property
+    def _networks(self) -> dict[str, nn.Module]:
+        return {"actor": self.actor, "learner": self.learner.mlp, "value": self.critic, "dynamics": self.model}
+
+    def save(self) -> dict[str, Any]:
+        """Return what resuming needs. The model's transitions are left out."""
+        weights = {f"{name}_state_dict": network.state_dict() for name, network in self._networks.items()}
+        optimizers = {name: descent.state_dict() for name, descent in self._descents.items()}
+        return weights | {"optimizer_state_dict": optimizers, "updates": self.updates}
+
+    def load(self, loaded_dict: dict, load_cfg: dict | None, strict: bool) -> bool:
+        for name, network in self._networks.items():
+            network.load_state_dict(loaded_dict[f"{name}_state_dict"], strict=strict)
+        for name, descent in self._descents.items():
+            descent.load_state_dict(loaded_dict["optimizer_state_dict"][name])
+        self.updates = loaded_dict["updates"]
+        return True
+
+    def start_from(self, checkpoint: dict) -> None:
+        """Take another run's actor, and its model and critic if both fit."""
+        self.actor.load_state_dict(checkpoint["actor_state_dict"])
+        self.learner.mlp.load_state_dict(self.actor.mlp.state_dict())
+        helpers = [(self.model, checkpoint.get("dynamics_state_dict")), (self.critic, checkpoint.get("value_state_dict"))]
+        if all(weights and _shapes(weights) == _shapes(network.state_dict()) for network, weights in helpers):
+            for network, weights in helpers:
+                network.load_state_dict(weights)
+            self.updates = self.cfg.warm_up
+
+    def broadcast_parameters(self) -> None:
+        for network in self._networks.values():
+            for tensor in network.state_dict().values():
+                torch.distributed.broadcast(tensor, src=0)
+
+
+def _require_modelled(env: RobotEnv) -> None:
+    robot = env.scene.robot
+    task = env.task
+    unmodelled = {
+        "joints without a servo": robot.nv != 6 + len(robot.joint_names),
+        "free objects": bool(task.objects),
+        "a latency of more than one step": bool(env.sim.model.nhistory),
+        "delayed observations": any(term.delay[1] for term in task.observations.values()),
+    }
+    for what, is_there in unmodelled.items():
+        require(not is_there, f"The world model cannot learn a task with {what}. Add --learner ppo.")
+
+
+def _some(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.randint(len(rows), (count,), device=rows.device)]
+
+
+def _shapes(weights: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: value.shape for name, value in weights.items()}
