@@ -13,7 +13,19 @@ from rl_ext.tasks import velocity as walking
 
 # In bfloat16 an update's scores would differ a little from the rollout's.
 _LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8, use_mixed_precision=False)
-_NOT_THE_AGENTS = ("name", "presets", "seed", "robot", "motion", "reading", "env", "task", *LIMITS)
+_NOT_THE_AGENTS = (
+    "name",
+    "presets",
+    "seed",
+    "robot",
+    "motion",
+    "held_out",
+    "held_out_minutes",
+    "reading",
+    "env",
+    "task",
+    *LIMITS,
+)
 
 
 def track() -> GaussianRecipe:

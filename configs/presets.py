@@ -1,10 +1,11 @@
 """Named, sparse changes to any recipe, and the rules that choose them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from rl_ext import terms
 from rl_ext.configs.hardware import for_hardware, in_plain_layout
+from rl_ext.configs.world_model import world_model
 from rl_ext.envs.term import PRIVILEGED
 from rl_ext.errors import require, require_known
 from rl_ext.recipes.distillation import StudentRecipe
@@ -12,7 +13,6 @@ from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
 from rl_ext.recipes.steering import LatentSteerRecipe
-from rl_ext.recipes.world_model import WorldModelRecipe
 
 LIBRARY_SECONDS = 60
 """More motion than this gets the preset "library"."""
@@ -53,20 +53,13 @@ def gpu(recipe: Recipe) -> Recipe:
     return recipe
 
 
-def world_model(recipe: Recipe) -> Recipe:
-    """Learn by gradients through a learned model of the physics, and not by PPO."""
-    require(isinstance(recipe, GaussianRecipe), f"{recipe.name} has no plain actor. Drop --learner.")
-    assert isinstance(recipe, GaussianRecipe)
-    settings = {field.name: getattr(recipe, field.name) for field in fields(recipe) if field.name != "algorithm"}
-    recipe = WorldModelRecipe(**settings).replace(
-        num_envs=128,
-        steps_per_env=32,
-        max_kl=None,
-        final_rate=0.03,
-        actor={"hidden_dims": (384, 256), "activation": "swish"},
-        critic={"hidden_dims": (128, 128), "activation": "swish"},
-    )
-    return recipe.with_terms(rewards={"action_rate": {"weight": -0.5}})
+def corpus(recipe: Recipe) -> Recipe:
+    """For hours of clips: mirror images, other speeds and heights, and giving up on what cannot be tracked."""
+    require(is_tracker(recipe), f"{recipe.name} follows no clips. Drop the preset corpus.")
+    assert isinstance(recipe, RobotRecipe)
+    varied = {"mirror": True, "speeds": (1.35,), "height_spread": 0.02, "set_aside": True, "failure_share": 0.6}
+    has_leads = isinstance(recipe.task.commands["reference"], terms.ReferenceFromStanding)
+    return recipe.with_terms(commands={"reference": varied | ({"leads_every": 11} if has_leads else {})})
 
 
 def on_policy(recipe: Recipe) -> Recipe:
@@ -136,7 +129,6 @@ PRESETS: dict[str, Callable[[Recipe], Recipe]] = {
     "overlap": overlap,
     "library": library,
     "gpu": gpu,
-    "world-model": world_model,
     "on-policy": on_policy,
     "no-critic": no_critic,
     "no-odometry": no_odometry,
@@ -144,10 +136,12 @@ PRESETS: dict[str, Callable[[Recipe], Recipe]] = {
     "plain-layout": plain_layout,
     "rough": rough,
     "height-scan": height_scan,
+    "corpus": corpus,
+    "world-model": world_model,
 }
 """In the order in which they apply."""
 
-TASK_PRESETS = ("no-odometry", "hardware", "plain-layout", "rough", "height-scan")
+TASK_PRESETS = ("no-odometry", "hardware", "plain-layout", "rough", "height-scan", "corpus")
 """Those that change the task. No rule chooses them, and they also change a task that `init` brings."""
 
 

@@ -25,7 +25,9 @@ class Soap(torch.optim.Optimizer):
     are not matrices get plain Adam. With `mixed_precision`, the changes of basis are bfloat16 products.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, mixed_precision: bool = False, warm_up: int = _WARM_UP_STEPS) -> None:
+    def __init__(
+        self, params: Iterable[Tensor], lr: float, mixed_precision: bool = False, warm_up: int = _WARM_UP_STEPS
+    ) -> None:
         super().__init__(params, {"lr": lr, "steps": 0})
         self._dtype = torch.bfloat16 if mixed_precision else torch.float32
         self._warm_up = warm_up

@@ -159,10 +159,10 @@ def disturbed_start(
     tape: Tape | None = None,
     reference: Reference | None = None,
 ) -> Rollout:
-    """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], each with a friction of its own."""
+    """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], or one of each a world. Their frictions vary."""
     rng = np.random.default_rng(seed)
-    poses = np.tile(pose, (trials, 1))
-    velocities = np.tile(velocity, (trials, 1))
+    poses = np.broadcast_to(pose, (trials, pose.shape[-1])).copy()
+    velocities = np.broadcast_to(velocity, (trials, velocity.shape[-1])).copy()
     poses[:, 7:] += rng.uniform(-0.03, 0.03, poses[:, 7:].shape)
     velocities[:, :6] += rng.uniform(-0.1, 0.1, (trials, 6))
     rollout = Rollout(controller, trials, seed, friction=rng.uniform(0.5, 1, trials))

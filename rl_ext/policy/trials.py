@@ -1,5 +1,6 @@
 """Scores of a tracker, from seeded trials."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ _MAX_HEIGHT_ERROR = 0.25  # m
 _MAX_TILT_ERROR = 0.8  # A difference of cosines.
 _MAX_DRIFT = 0.5  # m
 _BLOCK_STEPS = 16  # Judged together, since each call of the kinematics has a fixed cost.
+_LONG_BLOCK_STEPS = 256
 
 
 class PoseErrors(NamedTuple):
@@ -149,3 +151,26 @@ def track(
         for frame in range(tally.steps, min(tally.steps + AFTERMATH_STEPS, steps)):
             rollout.step(**{name: reference.window(frame)})
     return tally
+
+
+def track_side_by_side(
+    controller: Controller, name: str, references: Sequence[Reference], seed: int
+) -> list[TrackingTally]:
+    """Play one trial of each clip, all at once, which is far faster than in turn."""
+    poses_at_start = np.array([reference.qpos[0] for reference in references])
+    velocities = np.array([reference.qvel[0] for reference in references])
+    rollout = disturbed_start(controller, poses_at_start, velocities, len(references), seed)
+    tallies = [TrackingTally(controller.robot, reference, 1) for reference in references]
+    lengths = [len(reference.qpos) - 1 for reference in references]
+    for first in range(0, max(lengths), _LONG_BLOCK_STEPS):
+        poses = []
+        diverged = []
+        for frame in range(first, min(first + _LONG_BLOCK_STEPS, max(lengths))):
+            rollout.step(**{name: np.array([reference.window(frame) for reference in references])})
+            poses.append(rollout.poses)
+            diverged.append(rollout.diverged.copy())
+        block = (np.array(poses), np.array(diverged))
+        for world, (tally, length) in enumerate(zip(tallies, lengths, strict=True)):
+            if first < length and tally.on_clip.any():
+                tally.add(*(part[: length - first, world : world + 1] for part in block))
+    return tallies

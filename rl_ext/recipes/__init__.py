@@ -14,7 +14,16 @@ from rl_ext.recipes.world_model import WorldModelRecipe
 
 AGENTS: dict[str, type[Recipe]] = {
     recipe.agent: recipe
-    for recipe in (GaussianRecipe, WorldModelRecipe, TokensRecipe, PriorRecipe, SteerRecipe, VAERecipe, VAESteerRecipe, GymRecipe)
+    for recipe in (
+        GaussianRecipe,
+        WorldModelRecipe,
+        TokensRecipe,
+        PriorRecipe,
+        SteerRecipe,
+        VAERecipe,
+        VAESteerRecipe,
+        GymRecipe,
+    )
 }
 
 

@@ -86,6 +86,11 @@ class Recipe(ABC):
         return head | settings
 
     @property
+    def actor_kind(self) -> str:
+        """The agent whose weights these pass for, in `init` and as a teacher."""
+        return self.agent
+
+    @property
     def is_limited(self) -> bool:
         return any(getattr(self, name) for name in LIMITS)
 
@@ -109,8 +114,9 @@ class Recipe(ABC):
     def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         """Give a new algorithm the weights that `init` brings."""
         alg.actor.load_state_dict(checkpoint["actor_state_dict"])
-        alg.critic.load_state_dict(checkpoint["critic_state_dict"])
-        alg.return_normalizer.load_state_dict(checkpoint["rl_ext"]["return_normalizer"])
+        if "critic_state_dict" in checkpoint:  # A world model's critic is of no use to PPO.
+            alg.critic.load_state_dict(checkpoint["critic_state_dict"])
+            alg.return_normalizer.load_state_dict(checkpoint["rl_ext"]["return_normalizer"])
 
     @abstractmethod
     def runner_cfg(self) -> dict[str, Any]:
@@ -128,9 +134,17 @@ class RobotRecipe(Recipe):
     """A robot's name or config file. By default that of `init`, or the G1."""
     motion: tuple[str, ...] = ()
     """Clips to learn from: files, folders, globs, run folders or builtin:NAME."""
+    held_out: tuple[str, ...] = ()
+    """Shell patterns for the names of those clips that are only scored, and never learned."""
+    held_out_minutes: float = 5.0
+    """Time between two scorings of them."""
     reading: ReadOptions = field(default_factory=ReadOptions)
     env: EnvCfg = field(default_factory=EnvCfg)
     task: TaskCfg
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.held_out_minutes > 0, "--held-out-minutes must be above 0.")
 
     @property
     def play_task(self) -> TaskCfg:

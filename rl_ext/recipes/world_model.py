@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rl_ext.errors import require
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.world_model.settings import WorldModelCfg
 
@@ -15,6 +16,17 @@ class WorldModelRecipe(GaussianRecipe):
     agent = "world-model"
 
     algorithm: WorldModelCfg = WorldModelCfg()  # type: ignore[assignment]
+    init_std: float | None = 0.25
+    """Exploration of a PPO run that starts from this one. This learner's own is algorithm.noise."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.max_kl is None, "--max-kl is a setting of PPO. Drop it, or add --learner ppo.")
+        require(not self.overlap, "--overlap needs PPO. Drop it, or add --learner ppo.")
+
+    @property
+    def actor_kind(self) -> str:
+        return GaussianRecipe.agent
 
     def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         alg.start_from(checkpoint)

@@ -22,7 +22,13 @@ _STUDENTS = ("g1-tokens", "g1-prior", "g1-vae")
 _DEFAULT_MINUTES = {"g1-track": 5.0, "g1-velocity": 15.0, "gym": 3.0}  # And 10 for the rest.
 _NEW_SETTINGS = {"init": None, "steps": None, "default_steps": None}
 _NO_READING_OPTIONS = dict.fromkeys(["fps", "layout", "quat_order", "joints", "up", "base", "columns"])
-_NEW_ROBOT_SETTINGS: Data = {"robot": None, "motion": [], "reading": _NO_READING_OPTIONS}
+_NEW_ROBOT_SETTINGS: Data = {
+    "robot": None,
+    "motion": [],
+    "held_out": [],
+    "held_out_minutes": 5.0,
+    "reading": _NO_READING_OPTIONS,
+}
 # What a run did before the format gained these settings.
 _LATE_SETTINGS = {"max_kl": None}
 _LATE_PPO_SETTINGS = {"critic_boost": 1.0}
@@ -107,7 +113,7 @@ def _task(odometry: bool, observations: Data, rewards: Data, **parts: Any) -> Da
 
 
 def _tracking(name: str, odometry: bool) -> Data:
-    commands = {"reference": _term("MotionReference")}
+    commands = {"reference": _term("MotionReference", speeds=[], height_spread=0.0, set_aside=False)}
     observations = (
         {"drift": _seen("ReferenceDrift", "goal"), "slip": _seen("ReferenceSlip", "goal")} if odometry else {}
     )

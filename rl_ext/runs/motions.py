@@ -1,6 +1,7 @@
 """The clips of a run, and of what a user names beside one."""
 
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from rl_ext.console import notify
@@ -9,6 +10,7 @@ from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.options import ReadOptions
 from rl_ext.motion.sources import load_clips
+from rl_ext.motion.text import some
 from rl_ext.recipes.recipe import RobotRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.run_folder import RunFolder, folder_of
@@ -35,6 +37,19 @@ def load_motions(
     names = [clip.name for clip in clips]
     require(len(set(names)) == len(names), "A run and another --motion hold clips of one name. Drop or rename one.")
     return clips
+
+
+def held_out(recipe: RobotRecipe, clips: Sequence[Clip]) -> list[Clip]:
+    """Return those of a run's `clips` that it only scores."""
+    if not recipe.held_out:
+        return []
+    require(follows_clips(recipe.play_task), f"A {recipe.name} policy follows no clip. Drop --held-out.")
+    for pattern in recipe.held_out:
+        found = any(fnmatchcase(clip.name, pattern) for clip in clips)
+        require(found, f"--held-out {pattern!r} matches no clip's name. They are: {some([c.name for c in clips])}.")
+    held = [clip for clip in clips if any(fnmatchcase(clip.name, pattern) for pattern in recipe.held_out)]
+    require(len(held) < len(clips), "--held-out matches every clip, and leaves none to learn. Narrow it.")
+    return held
 
 
 def own_clips(checkpoint: Checkpoint) -> list[Clip]:

@@ -58,6 +58,7 @@ from rl_ext.terms.tracking_observations import (
     ReferenceJointMoves,
     ReferenceRootMoves,
     ReferenceSlip,
+    ReferenceSoles,
     ReferenceTurns,
     ReplayActions,
 )
@@ -122,6 +123,7 @@ __all__ = [
     "ReferenceJoints",
     "ReferenceRootMoves",
     "ReferenceSlip",
+    "ReferenceSoles",
     "ReferenceStart",
     "ReferenceTurns",
     "ReplayActions",

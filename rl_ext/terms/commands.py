@@ -12,10 +12,11 @@ from rl_ext.envs.state import State, uniform
 from rl_ext.envs.term import Command
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
-from rl_ext.motion.edits import mirrored
+from rl_ext.motion.edits import at_speed, mirrored, raised
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.sim.kinematics import heading_motion
-from rl_ext.terms.reference import ReferenceTables, StartSampler, reference_of
+from rl_ext.terms.reference import ReferenceTables, reference_of
+from rl_ext.terms.start_sampler import StartSampler
 
 _STRIDE_FRAMES = 40  # A mean over less would show the sway of each step, which a user's command does not.
 _LOOK_AHEAD = 10  # Frames by which a command comes before the motion that obeys it.
@@ -64,19 +65,33 @@ class MotionReference(Command):
     """Share of starts drawn where episodes fail. The rest are uniform in time."""
     mirror: bool = False
     """Also learn each clip's left-right mirror image."""
+    speeds: tuple[float, ...] = ()
+    """Also learn each clip at these multiples of its speed."""
+    height_spread: float = 0.0
+    """m. Each of those copies is raised or sunk by up to this, as clips from other tools are."""
+    set_aside: bool = False
+    """Stop starting at the half-seconds that the policy all but always fails, from a quarter of the run on."""
 
     def __post_init__(self) -> None:
         require(0 <= self.failure_share <= 1, "failure_share must be from 0 to 1.")
+        require(all(0.25 <= speed <= 4 for speed in self.speeds), "speeds must be from 0.25 to 4.")
+        require(0 <= self.height_spread <= 0.1, "height_spread must be from 0 to 0.1 m.")
 
     def clips(self, scene: Scene) -> list[Clip]:
-        mirrors = [mirrored(clip, scene.robot) for clip in scene.motions] if self.mirror and scene.training else []
-        return [*scene.motions, *mirrors]
+        """Return the scene's clips, and after them the copies that training adds."""
+        originals = list(scene.motions)
+        if not scene.training:
+            return originals
+        copies = [mirrored(clip, scene.robot) for clip in originals] if self.mirror else []
+        copies += [at_speed(clip, speed) for speed in self.speeds for clip in originals + copies]
+        heights = np.random.default_rng(0).uniform(-self.height_spread, self.height_spread, len(copies))
+        return originals + [raised(clip, height) for clip, height in zip(copies, heights, strict=True)]
 
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         require(scene.motions, "It needs clips. Give --motion.")
         require(scene.world.terrain is None, "Clips are performed on a flat floor. Drop the terrain.")
         tables = scene.shared["reference"] = ReferenceTables(scene, self.clips(scene))
-        sampler = StartSampler(scene, tables.library, self.failure_share)
+        sampler = scene.shared["start_sampler"] = StartSampler(scene, tables.library, self.failure_share)
         last = int(tables.library.last[-1])
         offsets = scene.constant(REFERENCE_OFFSETS)
 
@@ -85,11 +100,18 @@ class MotionReference(Command):
             sampler.no_counts,
             lambda state, counts, ended, failed: sampler.counted(counts, state.variables["frame"], failed),
         )
-        scene.variable(
-            "frame",
-            start=lambda state: sampler.draw(state.statistics["failure_counts"], len(state.qpos)),
-            step=lambda state, frames: (frames + 1).clamp_(max=last),
-        )
+        if self.set_aside:
+            scene.statistic(
+                "attempts",
+                sampler.no_counts,
+                lambda state, counts, ended, failed: sampler.attempted(counts, state, failed),
+            )
+
+        def start(state: State) -> Tensor:
+            attempts = state.statistics["attempts"] if self.set_aside else None
+            return sampler.draw(state.statistics["failure_counts"], len(state.qpos), attempts)
+
+        scene.variable("frame", start, step=lambda state, frames: (frames + 1).clamp_(max=last))
         scene.time_outs.append(lambda state: tables.is_last.index_select(0, state.variables["frame"]))
         scene.metric("relative_error_mm", lambda state: 1000 * state.cached(tables.body_errors_w).norm(dim=2).mean(1))
         return lambda state: torch.embedding(tables.poses, state.variables["frame"][:, None] + offsets)

@@ -1,6 +1,7 @@
 """What a policy on a real robot is given, and the observations that robots' runtimes build."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -22,9 +23,17 @@ from rl_ext.terms.observations import GaitClock
 class ReferenceFromStanding(MotionReference):
     """As `MotionReference`. Each clip is also learned with a lead-in from standing and a lead-out to it."""
 
+    leads_every: int = 1
+    """Only every so many clips get the leads. A large library needs few."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.leads_every >= 1, "leads_every must be at least 1.")
+
     def clips(self, scene: Scene) -> list[Clip]:
         clips = super().clips(scene)
-        return [*clips, *(from_and_to_standing(clip, scene.robot) for clip in clips if scene.training)]
+        led = [from_and_to_standing(clip, scene.robot) for clip in clips[:: self.leads_every] if scene.training]
+        return clips + [replace(clip, name=f"{clip.name}_with_leads") for clip in led]
 
 
 class Walking(Observation):

@@ -1,4 +1,4 @@
-"""The clips that a task follows, as tables on its device, and where in them episodes begin."""
+"""The clips that a task follows, as tables on its device."""
 
 from collections.abc import Sequence
 
@@ -14,10 +14,6 @@ from rl_ext.motion.clip import Clip
 from rl_ext.motion.library import Library
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.sim.kinematics import forward_kinematics
-
-_BIN_FRAMES = 25
-_DECAY = 0.98 ** (1 / 16)  # Of the counts, per step.
-_FROM_THE_TOP = 0.05  # Share of episodes that begin at a clip's first frame, as playback does.
 
 
 class ReferenceTables:
@@ -86,38 +82,3 @@ def reference_of(scene: Scene) -> ReferenceTables:
 def _about_anchor(positions: Tensor) -> Tensor:
     """Return `positions` [N, B, 3], whose first is the anchor, less the anchor's x and y."""
     return positions - torch.nn.functional.pad(positions[:, :1, :2], (0, 1))
-
-
-class StartSampler:
-    """Draws frames, `failure_share` of them from the half-seconds in and before which episodes fail.
-
-    Its `counts` [bins, 2] are the recent steps and failures in each half-second.
-    """
-
-    def __init__(self, scene: Scene, library: Library, failure_share: float) -> None:
-        edges = [np.arange(a, b, _BIN_FRAMES) for a, b in zip(library.first, library.last, strict=True)]
-        begin = np.concatenate(edges)
-        clip_end = np.repeat(library.last, [len(edge) for edge in edges])
-        self.no_counts = np.zeros((len(begin), 2))
-        self._failure_share = failure_share
-        self._begin = scene.constant(begin)
-        self._first = scene.constant(library.first)
-        self._size = scene.constant(np.minimum(_BIN_FRAMES, clip_end - begin).astype(float))
-        self._leads_on = scene.constant((begin + _BIN_FRAMES < clip_end).astype(float))
-        self._bin_of_frame = scene.constant(np.searchsorted(begin, np.arange(len(library.qpos)), side="right") - 1)
-
-    def counted(self, counts: Tensor, frames: Tensor, failed: Tensor) -> Tensor:
-        """Return `counts` with one more step of each world."""
-        step_and_failure = torch.nn.functional.pad(failed.float()[:, None], (1, 0), value=1)
-        return (_DECAY * counts).index_add_(0, self._bin_of_frame.index_select(0, frames), step_and_failure)
-
-    def draw(self, counts: Tensor, count: int) -> Tensor:
-        """Return `count` frames, none of them a clip's last."""
-        steps, failures = counts.unbind(1)
-        risk = failures / (steps + _BIN_FRAMES)
-        risk = (risk + self._leads_on * risk.roll(-1) + 1e-6) * self._size
-        chances = torch.lerp(self._size / self._size.sum(), risk / risk.sum(), self._failure_share)
-        which, where, top = torch.rand(3, count, device=counts.device)
-        bins = torch.searchsorted(chances.cumsum(0)[:-1], which)
-        frames = self._begin[bins] + (where * self._size[bins]).long()
-        return torch.where(top < _FROM_THE_TOP, self._first[(which * len(self._first)).long()], frames)

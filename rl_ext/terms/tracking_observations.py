@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rl_ext.envs.actions import replay_function
 from rl_ext.envs.frames import heading_of, turned
+from rl_ext.envs.linkage import Linkage, sole_corners
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed, State
 from rl_ext.envs.term import PRIVILEGED, Observation
@@ -15,6 +16,7 @@ from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.terms.reference import reference_of
 
 _MAX_SEEN_DRIFT = 0.5  # m
+_SOLE_REACH = 0.15  # Of the standing height.
 
 
 class _Goal(Observation):
@@ -79,6 +81,25 @@ class ReferenceHeight(_Goal):
 
     def build(self, scene: Scene) -> Callable[[Sensed], Tensor]:
         return lambda sensed: sensed.commands["reference"][:, 0, 2:3]
+
+
+class ReferenceSoles(_Goal):
+    """[5 x feet x 2]: how high the clip's heels and toes are through the window, from 0 on the floor towards 1."""
+
+    def build(self, scene: Scene) -> Callable[[Sensed], Tensor]:
+        bodies, centres, radii = sole_corners(scene)
+        linkage = Linkage(scene, bodies)
+        ends = linkage.points(bodies[::2], (centres[::2] + centres[1::2]) / 2)
+        radius = scene.constant(radii[::2, None])
+        reach = _SOLE_REACH * scene.robot.cfg.standing_height
+
+        def heights(sensed: Sensed) -> Tensor:
+            window = sensed.commands["reference"]
+            poses = window.flatten(0, 1)
+            over_root = ends(linkage(poses[:, 7:], poses[:, 3:7]))[:, 2] - radius
+            return ((over_root.T + poses[:, 2:3]) / reach).tanh().reshape(window.shape[0], -1)
+
+        return heights
 
 
 class ReplayActions(Observation):

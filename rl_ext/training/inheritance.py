@@ -48,7 +48,7 @@ def require_fit(recipe: Recipe, source: Recipe | None, init: str | None) -> None
     if source is None:
         require(not recipe.starts_from, f"{recipe.name} starts from a {usual} run. Give it with --init.")
         return
-    fits = source.agent in (recipe.starts_from or [recipe.agent])
+    fits = source.actor_kind in (recipe.starts_from or [recipe.actor_kind])
     if fits and isinstance(recipe, RobotRecipe) and isinstance(source, GaussianRecipe):
         fits = follows_clips(source.task) == follows_clips(recipe.task)
     require(fits, f"{recipe.name} starts from a {usual} run, but {init} is a {source.name} run.")
@@ -112,7 +112,8 @@ def _match_columns(data: dict[str, Any], source: Checkpoint, recipe: RobotRecipe
     obs = env.get_observations().cpu()
     groups = {"actor": (old.actor_groups, recipe.actor_groups)}
     if isinstance(recipe, GaussianRecipe):
-        groups["critic"] = (old.task.critic_groups, recipe.task.critic_groups)
+        if "critic_state_dict" in data and recipe.agent == old.agent:
+            groups["critic"] = (old.task.critic_groups, recipe.task.critic_groups)
     else:
         decoded = [
             list(_labels(columns, ["state"], each)) for columns, each in ((old_columns, old), (env.columns, recipe))

@@ -23,7 +23,7 @@ from rl_ext.recipes.plain import differences, to_data
 from rl_ext.recipes.recipe import LIMITS, Recipe, RobotRecipe
 from rl_ext.runs.checkpoint import Checkpoint, header
 from rl_ext.runs.layout import check_against_training, describe
-from rl_ext.runs.motions import follows_clips, load_motions
+from rl_ext.runs.motions import follows_clips, held_out, load_motions
 from rl_ext.runs.run_folder import RunFolder, folder_of, open_run
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import Backend
@@ -131,6 +131,15 @@ class Session:
         recipe = replace(recipe, robot=old.robot or recipe.robot, motion=old.motion or recipe.motion)
         return cls(recipe, folder, placement, _world(recipe, stored.robot, stored), clips, stored, resumes=True)
 
+    @property
+    def held_out_clips(self) -> list[Clip]:
+        return held_out(self.recipe, self.clips) if isinstance(self.recipe, RobotRecipe) else []
+
+    @property
+    def learned_clips(self) -> list[Clip]:
+        held = self.held_out_clips
+        return [clip for clip in self.clips if clip not in held]
+
     def changes(self) -> list[str]:
         """Return how the settings differ from those of the source."""
         if self.source is None:
@@ -150,9 +159,10 @@ class Session:
             lines.append(f"From {recipe.init} it takes: {', '.join(self._taken(self.source))}.")
         if changes := self.changes():
             lines.append(f"Changed from {'the stored run' if self.resumes else recipe.init}: {'; '.join(changes)}.")
-        if self.clips:
-            seconds = sum(clip.duration for clip in self.clips)
-            lines.append(f"Clips: {some([clip.name for clip in self.clips])} ({seconds:.1f} s).")
+        for title, clips in (("Clips", self.learned_clips), ("Held out", self.held_out_clips)):
+            if clips:
+                seconds = sum(clip.duration for clip in clips)
+                lines.append(f"{title}: {some([clip.name for clip in clips])} ({seconds:.1f} s).")
         return lines + (self.world.robot.notices if self.world else [])
 
     def make_runner(self, log: bool = True) -> Runner:
@@ -175,7 +185,7 @@ class Session:
         if isinstance(recipe, GymRecipe):
             return make_gym_env(recipe.env_id, recipe.num_envs, seed)
         assert isinstance(recipe, RobotRecipe) and self.world
-        env = RobotEnv(recipe.env, recipe.task, self.world, self.clips, self.placement, recipe.num_envs)
+        env = RobotEnv(recipe.env, recipe.task, self.world, self.learned_clips, self.placement, recipe.num_envs)
         require(env.scene.motions_were_read or not self.clips, f"{recipe.name} learns from no clips. Drop --motion.")
         return env
 
@@ -187,7 +197,7 @@ class Session:
         task = recipe.play_task
         world = World(self.world.robot, task.objects, task.terrain, self.world.pack())
         statistics = {name: value.cpu() for name, value in env.statistics.items()}
-        interface = play_interface(recipe, world, self.clips, statistics)
+        interface = play_interface(recipe, world, self.learned_clips, statistics)
         if self.source:
             inheritance.check_kept_terms(self.source, recipe)
         layout = describe(env.columns, interface)

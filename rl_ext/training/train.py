@@ -13,6 +13,7 @@ from torch import distributed
 from rl_ext.console import notify
 from rl_ext.errors import UsageError
 from rl_ext.threads import torch_threads
+from rl_ext.training.library_report import LibraryReport
 from rl_ext.training.monitor import Monitor
 from rl_ext.training.runner import Runner
 from rl_ext.training.session import Session
@@ -39,7 +40,9 @@ def train(session: Session, stop: threading.Event | None = None, command: Sequen
         with session.folder.locked():
             _begin(session, runner, command)
             saver.save()  # So that the run opens, with its present limits, however soon it is killed.
-            _learn(runner, saver)
+            report = LibraryReport(session, runner)
+            _learn(runner, saver, report)
+            report.note_set_aside()
     return runner
 
 
@@ -59,7 +62,7 @@ def _begin(session: Session, runner: Runner, command: Sequence[str] | None) -> N
     session.folder.begin(session.recipe, session.clips, start, session.resumes)
 
 
-def _learn(runner: Runner, saver: "_Saver") -> None:
+def _learn(runner: Runner, saver: "_Saver", report: LibraryReport) -> None:
     try:
         with Monitor(runner) as monitor:
             for stats in runner.iterations():
@@ -71,8 +74,11 @@ def _learn(runner: Runner, saver: "_Saver") -> None:
                         "Worlds keep running out of room for contacts, which spoils learning, so the run is saved and "
                         "stopped. Add --resume, and raise --env.sim.max-contacts and --env.sim.max-constraints."
                     )
-                if saver.is_due:
+                scores_now = report.is_due or runner.share_done >= 1
+                if saver.is_due or scores_now:
                     saver.save()
+                if scores_now:
+                    report.score_held_out()
     except KeyboardInterrupt:
         saver.save_news()
         raise

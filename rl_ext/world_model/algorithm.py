@@ -5,7 +5,8 @@ It is stochastic value gradients (Heess et al. 2015, arXiv 1510.09142) over a sh
 """
 
 import copy
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -19,14 +20,16 @@ from rl_ext.errors import require
 from rl_ext.world_model.critic import Critic, lambda_returns
 from rl_ext.world_model.descent import Descent
 from rl_ext.world_model.dynamics import Clearance, Dynamics
-from rl_ext.world_model.retrace import Retracer, Rollout
+from rl_ext.world_model.limits import unmodelled
+from rl_ext.world_model.retrace import Retracer, Rollout, Steps
 from rl_ext.world_model.settings import WorldModelCfg
 
 _CRITIC_LAM = 0.95
 _CRITIC_BATCH = 2048
 _WARM_UP_EFFORT = 16  # Times the usual gradient steps of the model and the critic.
 _HAZARD_WIDTH = 0.08  # Of a termination's nearness, over which it goes from unlikely to likely.
-_NORMALIZER_ROWS = 1024
+_LEAST_STAKE = 0.1  # The value that a failure is taken to lose, while the critic knows no better.
+_NORMALIZER_ROWS = 512
 
 
 class WorldModelGradient:
@@ -65,7 +68,8 @@ class WorldModelGradient:
 
     @staticmethod
     def construct_algorithm(obs: TensorDict, env: RobotEnv, cfg: dict, device: str) -> "WorldModelGradient":
-        _require_modelled(env)
+        obstacle = unmodelled(env.task, env.scene.robot)
+        require(not obstacle, f"The world model cannot learn a task with {obstacle}. Add --learner ppo.")
         require(cfg["num_steps_per_env"] > 1, "A world model needs --steps-per-env of 2 or more.")
         actor_class, options = resolve_class(cfg["actor"])
         actor = actor_class(obs, cfg["obs_groups"], "actor", env.num_actions, **options).to(device)
@@ -95,13 +99,13 @@ class WorldModelGradient:
         effort = 1 if is_warm else _WARM_UP_EFFORT
         model_loss = torch.stack([self._fit_model() for _ in range(effort * self.cfg.model_steps)]).mean()
 
-        gain, inputs, rewards, values = self._gain(rollout, clearance)
+        gain, state, rewards = self._gain(rollout, clearance)
         skipped = torch.zeros_like(gain)
         if is_warm:
             (-gain).backward()
             skipped = self._descents["actor"].step(self.learning_rate)
             self._average()
-        value_loss = self._fit_critic(rollout, inputs, rewards, values, effort)
+        value_loss = self._fit_critic(rollout, state, rewards.detach().clamp(min=0), effort)
         self.actor.obs_normalizer.update(_some(rollout["obs"].flatten(0, 1), _NORMALIZER_ROWS))
         self.updates += 1
         losses = {"model": model_loss.item(), "value": value_loss.item()}
@@ -142,30 +146,23 @@ class WorldModelGradient:
         self._descents["model"].step(self._annealed(self.cfg.model_learning_rate))
         return loss.detach()
 
-    def _gain(self, rollout: Rollout, clearance: Clearance) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return what the policy climbs. Then, with no gradient, the critic's inputs, the rewards and the values."""
+    def _gain(self, rollout: Rollout, clearance: Clearance) -> tuple[Tensor, State, Tensor]:
+        """Return what the policy climbs, the T x N states that its actions led to, and their rewards [T, N]."""
         cfg = self.cfg
-        shape = rollout["done"].shape
-        discounts = cfg.gamma * cfg.lam * ~rollout["done"]
-        for network in (self.model, self.critic):
-            network.requires_grad_(False)
-        steps = self._retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
-        state = self._retracer.after(rollout, steps, discounts)
-        rewards = self._env.judge.shares(state).sum(1).view(shape)
-        with torch.set_grad_enabled(cfg.lam < 1):
-            inputs = self.critic.inputs(state)
-            values = self.critic(inputs).view(shape)
-        last = {name: value[-1:] for name, value in rollout.items()}
-        last_state = self._retracer.after(last, type(steps)(*(part[-1:] for part in steps)), discounts[-1:])
-        last_values = self.critic(self.critic.inputs(last_state))
-        for network in (self.model, self.critic):
-            network.requires_grad_(True)
-
-        trusted = torch.cat([(1 - cfg.lam) * values[:-1], last_values[None]]) * ~rollout["failed"]
-        at_stake = values.detach().mean().clamp(min=0.1)
-        gains = (1 - cfg.gamma) * rewards + cfg.critic_weight * cfg.gamma * trusted - cfg.caution * at_stake * self._hazard(state).view(shape)
-        gain = (gains * ~rollout["broken"]).mean()
-        return gain, inputs.detach(), rewards.detach().clamp(min=0), values.detach()
+        retracer = self._retracer
+        discounts = cfg.gamma * ~rollout["done"]
+        with _frozen(self.model), _frozen(self.critic):
+            steps = retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
+            last = {name: value[-1:] for name, value in rollout.items()}
+            last_state = retracer.after(last, Steps(*(part[-1:] for part in steps)), discounts[-1:])
+            last_values = self.critic(self.critic.inputs(last_state)) * ~rollout["failed"][-1]
+        state = retracer.after(rollout, steps, discounts)
+        rewards = self._env.judge.shares(state).sum(1).view_as(discounts)
+        at_stake = last_values.detach().mean().clamp(min=_LEAST_STAKE)
+        # `discounts` act on the way back, so that each action sees the discounted sum from its own step on.
+        gains = (1 - cfg.gamma) * rewards - cfg.caution * at_stake * self._hazard(state).view_as(discounts)
+        gains = torch.cat([gains[:-1], gains[-1:] + cfg.gamma * last_values])
+        return (gains * ~rollout["broken"]).mean(), state, rewards
 
     def _hazard(self, state: State) -> Tensor:
         """Return a smooth stand-in for the chance of failing."""
@@ -174,9 +171,12 @@ class WorldModelGradient:
         nearest = torch.stack([nearness(state) for nearness in self._nearness]).amax(0)
         return ((nearest - 1) / _HAZARD_WIDTH).sigmoid()
 
-    def _fit_critic(self, rollout: Rollout, inputs: Tensor, rewards: Tensor, values: Tensor, effort: int) -> Tensor:
-        done, failed = rollout["done"], rollout["failed"]
-        targets = lambda_returns(rewards, values.clamp(0, 1), done, failed, self.cfg.gamma, _CRITIC_LAM).flatten()
+    def _fit_critic(self, rollout: Rollout, state: State, rewards: Tensor, effort: int) -> Tensor:
+        with torch.no_grad():
+            inputs = self.critic.inputs(state)
+            values = self.critic(inputs).view_as(rewards).clamp(0, 1)
+        targets = lambda_returns(rewards, values, rollout["done"], rollout["failed"], self.cfg.gamma, _CRITIC_LAM)
+        targets = targets.flatten()
         self.critic.normalizer.update(_some(inputs, _NORMALIZER_ROWS))
         for _ in range(effort):
             rows = torch.randperm(len(targets), device=self.device)[:_CRITIC_BATCH]
@@ -187,7 +187,8 @@ class WorldModelGradient:
         return loss.detach()
 
     def _policy(self, obs: Tensor) -> Tensor:
-        return self.learner.mlp(self.learner.obs_normalizer(obs)).float()
+        with self._precision():
+            return self.learner.mlp(self.learner.obs_normalizer(obs)).float()
 
     @torch.no_grad()
     def _average(self) -> None:
@@ -235,7 +236,10 @@ class WorldModelGradient:
         """Take another run's actor, and its model and critic if both fit."""
         self.actor.load_state_dict(checkpoint["actor_state_dict"])
         self.learner.mlp.load_state_dict(self.actor.mlp.state_dict())
-        helpers = [(self.model, checkpoint.get("dynamics_state_dict")), (self.critic, checkpoint.get("value_state_dict"))]
+        helpers = [
+            (self.model, checkpoint.get("dynamics_state_dict")),
+            (self.critic, checkpoint.get("value_state_dict")),
+        ]
         if all(weights and _shapes(weights) == _shapes(network.state_dict()) for network, weights in helpers):
             for network, weights in helpers:
                 network.load_state_dict(weights)
@@ -247,17 +251,14 @@ class WorldModelGradient:
                 torch.distributed.broadcast(tensor, src=0)
 
 
-def _require_modelled(env: RobotEnv) -> None:
-    robot = env.scene.robot
-    task = env.task
-    unmodelled = {
-        "joints without a servo": robot.nv != 6 + len(robot.joint_names),
-        "free objects": bool(task.objects),
-        "a latency of more than one step": bool(env.sim.model.nhistory),
-        "delayed observations": any(term.delay[1] for term in task.observations.values()),
-    }
-    for what, is_there in unmodelled.items():
-        require(not is_there, f"The world model cannot learn a task with {what}. Add --learner ppo.")
+@contextmanager
+def _frozen(network: nn.Module) -> Iterator[None]:
+    """Let gradients pass through `network`, and not to its weights."""
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        network.requires_grad_(True)
 
 
 def _some(rows: Tensor, count: int) -> Tensor:

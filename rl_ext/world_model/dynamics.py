@@ -111,7 +111,9 @@ class Dynamics(nn.Module):
         change, travel = torch.cat([linear_b @ sensed.root_axes_w, rest], 2).unbind(1)
         velocity, spin, joint_vel = (sensed.qvel + travel).add(change, alpha=self._change_share).tensor_split([3, 6], 1)
         quat_rate = (sensed.root_quat_w[:, :, None] * spin[:, None]).flatten(1) @ self._quat_rates
-        return sensed.qpos.add(torch.cat([velocity, quat_rate, joint_vel], 1), alpha=self._scene.dt), sensed.qvel + change
+        return sensed.qpos.add(
+            torch.cat([velocity, quat_rate, joint_vel], 1), alpha=self._scene.dt
+        ), sensed.qvel + change
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Return the normalised outputs."""

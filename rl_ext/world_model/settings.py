@@ -11,29 +11,26 @@ from rl_ext.schema import Checked
 class WorldModelCfg(Checked):
     """Learning by gradients through a learned model of the physics. Every rate falls over the run's second half."""
 
-    learning_rate: float = 1.3e-3
+    learning_rate: float = 3e-3
     """Of the policy, at the start."""
     model_learning_rate: float = 3e-3
     critic_learning_rate: float = 3e-3
     gamma: float = 0.965
-    lam: float = 1.0
-    """Of the policy's gradient. Below 1 it leans on the critic's slopes at each step, and not only at the last."""
-    noise: float = 0.1
+    noise: float = 0.12
     """Mean deviation of the noise on the actions, from which the model learns what they do."""
     averaging: float = 0.98
     """Decay per update of the running mean of the policy's weights. That mean is what is played and exported."""
     most_gradient: float = 5.0
     """No world's gradient passes this multiple of the median."""
-    caution: float = 1.0
+    caution: float = 0.1
     """Weight of the gradient away from the terminations."""
-    critic_weight: float = 1.0
-    model_dims: tuple[int, ...] = (256, 256, 256)
-    model_steps: int = 2
+    model_dims: tuple[int, ...] = (192, 192, 192)
+    model_steps: int = 1
     """Gradient steps of the model in each update."""
-    model_batch: int = 768
+    model_batch: int = 1024
     model_memory: int = 200_000
     """The latest transitions that the model learns from."""
-    warm_up: int = 8
+    warm_up: int = 6
     """First updates of a new model and critic, in which they alone learn."""
     use_mixed_precision: bool | None = None
     """bfloat16 matrix products in the update. None uses them on a CPU that has them in hardware."""
@@ -44,7 +41,6 @@ class WorldModelCfg(Checked):
             require(getattr(self, name) > 0, f"algorithm.{name} must be above 0.")
         for name in ("gamma", "averaging"):
             require(0 <= getattr(self, name) < 1, f"algorithm.{name} must be at least 0 and under 1.")
-        require(0 <= self.lam <= 1, "algorithm.lam must be from 0 to 1.")
         require(self.caution >= 0, "algorithm.caution must not be negative.")
         require(self.model_dims and min(self.model_dims) >= 1, "model_dims needs one or more widths of 1 or more.")
 

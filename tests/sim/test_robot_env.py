@@ -13,7 +13,7 @@ from rl_ext.motion.library import Library
 from rl_ext.motion.sources import load_clips
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.world import World
-from rl_ext.terms.reference import StartSampler
+from rl_ext.terms.start_sampler import StartSampler
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,66 @@
+"""The preset that learns through a world model, and where it is the default. docs/world-model.md describes it."""
+
+from collections.abc import Callable
+from dataclasses import fields
+
+from rl_ext import terms
+from rl_ext.errors import require
+from rl_ext.recipes.gaussian import GaussianRecipe
+from rl_ext.recipes.recipe import Recipe
+from rl_ext.recipes.world_model import WorldModelRecipe
+from rl_ext.sim.robot import Robot
+from rl_ext.world_model.limits import unmodelled
+
+
+def world_model(recipe: Recipe) -> Recipe:
+    """Learn by gradients through a learned model of the physics, and not by PPO. --learner chooses it."""
+    require(isinstance(recipe, GaussianRecipe), f"{recipe.name} has no plain actor. Drop --learner.")
+    own = ("algorithm", "max_kl", "init_std")
+    settings = {field.name: getattr(recipe, field.name) for field in fields(recipe) if field.name not in own}
+    recipe = WorldModelRecipe(**settings).replace(
+        num_envs=96,
+        steps_per_env=20,
+        final_rate=0.03,
+        actor={"hidden_dims": (256, 256), "activation": "swish"},
+        critic={"hidden_dims": (128, 128), "activation": "swish"},
+    )
+    if "corpus" in recipe.presets:
+        recipe = recipe.replace(
+            num_envs=144,
+            steps_per_env=22,
+            actor={"hidden_dims": (512, 256, 256)},
+            algorithm={"learning_rate": 2e-3, "averaging": 0.99, "model_dims": (256, 256, 256), "model_batch": 1536},
+        )
+    if "gpu" in recipe.presets:
+        recipe = recipe.replace(
+            num_envs=2048,
+            default_steps=110_000_000,
+            actor={"hidden_dims": (1024, 512, 256)},
+            algorithm={"model_dims": (1024, 1024, 1024), "model_batch": 8192, "model_memory": 2_000_000},
+        )
+    if "finetune" in recipe.presets:
+        recipe = recipe.replace(algorithm={"learning_rate": 1e-3, "model_learning_rate": 1e-3})
+    return with_smooth_terms(recipe)
+
+
+def with_smooth_terms(recipe: Recipe) -> Recipe:
+    """Gradients find jerky actions far sooner than PPO does, so those cost more."""
+    assert isinstance(recipe, WorldModelRecipe)
+    task = recipe.task
+    rates = [name for name, term in task.rewards.items() if isinstance(term, terms.ActionRate)]
+    sees_clip = any(
+        isinstance(term, terms.ReferenceJointMoves) and term.group == "goal" for term in task.observations.values()
+    )
+    return recipe.with_terms(
+        rewards={name: {"weight": -0.5} for name in rates},
+        observations={"soles": terms.ReferenceSoles()} if sees_clip else {},
+    )
+
+
+def suits_world_model(recipe: Recipe, robot: Robot, is_library: Callable[[], bool]) -> bool:
+    """Whether it is measured to beat PPO on such a run from scratch on a CPU. Users' terms may have no gradient."""
+    if not isinstance(recipe, GaussianRecipe) or unmodelled(recipe.task, robot):
+        return False
+    task = recipe.task
+    is_ours = all(term.kind.startswith("rl_ext:") for term in (*task.rewards.values(), *task.observations.values()))
+    return is_ours and ("hardware" in recipe.presets or ("reference" in task.commands and is_library()))
