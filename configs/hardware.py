@@ -82,8 +82,8 @@ def _walker(recipe: RobotRecipe, name: str, command: terms.VelocityCommand) -> R
         | {"walking": terms.Walking()},
         rewards={
             "upper_body": terms.CalmUpperBody(weight=0.7, scale=0.15),
-            "torque_change": {"weight": -5.0},
-            "heat": {"weight": -0.15},
+            "joint_acceleration": terms.JointAcceleration(weight=-0.15),
+            "heat": {"weight": -0.05},
         },
     )
 

@@ -6,7 +6,7 @@ from dataclasses import fields
 from rl_ext import terms
 from rl_ext.errors import require
 from rl_ext.recipes.gaussian import GaussianRecipe
-from rl_ext.recipes.recipe import Recipe
+from rl_ext.recipes.recipe import Recipe, RobotRecipe
 from rl_ext.recipes.world_model import WorldModelRecipe
 from rl_ext.sim.robot import Robot
 from rl_ext.world_model.limits import unmodelled
@@ -40,7 +40,39 @@ def world_model(recipe: Recipe) -> Recipe:
         )
     if "finetune" in recipe.presets:
         recipe = recipe.replace(algorithm={"learning_rate": 1e-3, "model_learning_rate": 1e-3})
+    if _walks(recipe):
+        recipe = recipe.replace(
+            num_envs=2048 if "gpu" in recipe.presets else 80,
+            steps_per_env=28,
+            algorithm={"gamma": 0.97, "learning_rate": 2e-3, "caution": 0.03},
+        )
+        recipe = _with_stride(recipe)
     return with_smooth_terms(recipe)
+
+
+def _walks(recipe: RobotRecipe) -> bool:
+    task = recipe.task
+    has_rhythm = any(isinstance(term, terms.FootHeight) and term.weight for term in task.rewards.values())
+    return has_rhythm and isinstance(task.commands.get("command"), terms.VelocityCommand)
+
+
+def _with_stride(recipe: Recipe) -> Recipe:
+    """No gradient lifts a planted foot, so the action starts from steps. The rewards keep a slope far from the goal."""
+    assert isinstance(recipe, RobotRecipe)
+    rewards = {
+        "velocity": {"weight": 5.0, "scale": 1.0},
+        "mean_velocity": {"weight": 2.0, "scale": 0.4},
+        "foot_height": {"weight": 2.0, "scale": 0.05},
+        "foot_slip": {"weight": 0.0},
+    }
+    ends = {"tilt": {"limit": 0.5}, "height": {"share": 0.8}}  # The gradients of a lost robot only teach flailing.
+    task = recipe.task
+    return recipe.replace(task={"action": {"base": "stride"}}).with_terms(
+        starts={"moving": terms.MovingStart()},
+        rewards={name: rewards[name] for name in rewards if name in task.rewards}
+        | {"foot_place": terms.FootPlace(weight=1.0, scale=0.15)},
+        terminations={name: ends[name] for name in ends if name in task.terminations},
+    )
 
 
 def with_smooth_terms(recipe: Recipe) -> Recipe:

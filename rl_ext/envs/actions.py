@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed
+from rl_ext.envs.stride import Stride
 from rl_ext.envs.task_cfg import JointTargets
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 
@@ -18,11 +19,11 @@ def target_function(scene: Scene, cfg: JointTargets) -> Callable[[Sensed, Tensor
     """Return (sensed, actions [N, J]) -> joint targets [N, J]."""
     scale = scene.constant(scene.robot.action_scale)
     lowest, highest = scene.constant(np.nan_to_num(scene.robot.joint_limits.T, posinf=1e9, neginf=-1e9))
-    replay = replay_function(scene)
+    moving_base = {"reference": replay_function, "stride": lambda scene: Stride(scene).targets()}.get(cfg.base)
+    base = moving_base(scene) if moving_base else lambda sensed: scene.standing
 
     def targets(sensed: Sensed, actions: Tensor) -> Tensor:
-        base = replay(sensed) if cfg.base == "reference" else scene.standing
-        wanted = base + scale * actions
+        wanted = base(sensed) + scale * actions
         return wanted.maximum(lowest).minimum(highest) if cfg.clamp else wanted
 
     return targets

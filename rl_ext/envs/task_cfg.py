@@ -18,8 +18,8 @@ _CONTROLLER_TENSORS = ("qpos", "qvel", "memory", "noise", "joint_targets", "next
 class JointTargets(Checked):
     """The action: each joint's target is a base plus the action times the joint's `action_scale`."""
 
-    base: Literal["standing", "reference"] = "standing"
-    """The standing pose, or the targets that would replay the command "reference"."""
+    base: Literal["standing", "reference", "stride"] = "standing"
+    """The standing pose, the targets that would replay the command "reference", or steps at the command "command"."""
     clamp: bool = False
     """Keep the targets within the joints' ranges."""
 

@@ -159,7 +159,7 @@ def disturbed_start(
     tape: Tape | None = None,
     reference: Reference | None = None,
 ) -> Rollout:
-    """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], or one of each a world. Their frictions vary."""
+    """Return `trials` worlds near `pose` [7 + J] and `velocity` [6 + J], or one a world. Frictions vary."""
     rng = np.random.default_rng(seed)
     poses = np.broadcast_to(pose, (trials, pose.shape[-1])).copy()
     velocities = np.broadcast_to(velocity, (trials, velocity.shape[-1])).copy()

@@ -1,11 +1,12 @@
 """A plain actor that learns by gradients through a learned model of the physics."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from rl_ext.errors import require
 from rl_ext.recipes.gaussian import GaussianRecipe
+from rl_ext.recipes.recipe import Recipe
 from rl_ext.world_model.settings import WorldModelCfg
 
 
@@ -27,6 +28,12 @@ class WorldModelRecipe(GaussianRecipe):
     @property
     def actor_kind(self) -> str:
         return GaussianRecipe.agent
+
+    def continuing(self, source: Recipe) -> Self:
+        recipe = super().continuing(source)
+        if not isinstance(source, WorldModelRecipe):
+            return recipe
+        return replace(recipe, algorithm=replace(self.algorithm, model_dims=source.algorithm.model_dims))
 
     def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         alg.start_from(checkpoint)

@@ -7,7 +7,15 @@ from rl_ext.envs.term import Command, Observation, Randomization, Reward, Start,
 from rl_ext.sim.objects import FreeObject
 from rl_ext.sim.terrain import Terrain
 from rl_ext.terms.commands import ClipVelocity, HeightScan, MotionReference, ObjectPosition, VelocityCommand
-from rl_ext.terms.hardware_costs import CalmUpperBody, FootImpact, Heat, JointLimits, TooFast, TorqueChange
+from rl_ext.terms.hardware_costs import (
+    CalmUpperBody,
+    FootImpact,
+    Heat,
+    JointAcceleration,
+    JointLimits,
+    TooFast,
+    TorqueChange,
+)
 from rl_ext.terms.hardware_faults import (
     CommandDelay,
     EncoderBias,
@@ -44,12 +52,13 @@ from rl_ext.terms.rewards import (
     FollowVelocity,
     FollowYawRate,
     FootHeight,
+    FootPlace,
     FootSlip,
     Posture,
     StandingHeight,
     Upright,
 )
-from rl_ext.terms.starts import Disturb, PlaceObject, ReferenceStart, TerrainCurriculum
+from rl_ext.terms.starts import Disturb, MovingStart, PlaceObject, ReferenceStart, TerrainCurriculum
 from rl_ext.terms.terminations import Drift, HeightError, RotationError, Tilted, TooLow, Touches
 from rl_ext.terms.tracking_observations import (
     EndErrors,
@@ -89,6 +98,7 @@ __all__ = [
     "FollowYawRate",
     "FootHeight",
     "FootImpact",
+    "FootPlace",
     "FootSlip",
     "FreeObject",
     "Friction",
@@ -97,6 +107,7 @@ __all__ = [
     "HeightError",
     "HeightScan",
     "ImuBias",
+    "JointAcceleration",
     "JointFriction",
     "JointLimits",
     "JointOffsets",
@@ -108,6 +119,7 @@ __all__ = [
     "Latency",
     "MeanVelocityError",
     "MotionReference",
+    "MovingStart",
     "ObjectPosition",
     "Observation",
     "Payloads",

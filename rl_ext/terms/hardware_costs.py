@@ -31,6 +31,18 @@ class TorqueChange(Reward):
         return change
 
 
+class JointAcceleration(Reward):
+    """Mean squared change of the joints' speeds since the last step, (rad/s)^2."""
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        scene.variable(
+            "joint_speeds",
+            start=lambda state: torch.stack([state.joint_vel] * 2, 1),
+            step=lambda state, speeds: torch.stack([speeds[:, 1], state.joint_vel], 1),
+        )
+        return lambda state: state.variables["joint_speeds"].diff(dim=1)[:, 0].square().mean(1)
+
+
 class Heat(Reward):
     """The largest squared share of a joint's torque limit. A winding heats with the square of its torque."""
 

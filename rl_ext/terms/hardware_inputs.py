@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed
+from rl_ext.envs.stride import DEAD_ZONE
 from rl_ext.envs.term import Observation
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
@@ -40,7 +41,7 @@ class Walking(Observation):
     """[1]: 0 while the command "command" is to stand, and else 1."""
 
     group: str = "clock"
-    dead_zone: float = 0.05
+    dead_zone: float = DEAD_ZONE
     """A command of no greater norm is to stand. A stick at rest rarely reads exactly 0."""
 
     def __post_init__(self) -> None:

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import State
+from rl_ext.envs.stride import SWING_SHARE, Stride
 from rl_ext.envs.term import Reward
 from rl_ext.errors import require
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.terms.velocity import velocity_error
-
-_SWING_SHARE = 0.42  # Of a stride, for which each foot is in the air.
 
 
 def root_mean_square(errors: Tensor) -> Tensor:
@@ -111,6 +110,21 @@ class FootHeight(Reward):
         return error
 
 
+class FootPlace(Reward):
+    """Horizontal error of the feet from where the stride's rhythm has them at the command "command", m."""
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        feet = _Feet.of(scene)
+
+        def error(state: State) -> Tensor:
+            stride = feet.stride
+            wanted = stride.places + stride.offsets(stride.phases(state.gait_phase), state.commands["command"])
+            places = state.to_heading(state.cached(feet.points_w) - state.root_pos_w[:, None])
+            return root_mean_square(places[:, :, :2] - wanted)
+
+        return error
+
+
 class FootSlip(Reward):
     """Horizontal speed of the feet that the stride's rhythm has on the ground, m/s."""
 
@@ -137,7 +151,7 @@ class _Feet:
         self.count = len(robot.feet)
         self._scene = scene
         self._bodies = scene.constant(robot.feet)
-        self._phases = scene.constant(robot.cfg.foot_phases)
+        self.stride = Stride(scene)
         self._points_b = scene.constant(robot.foot_points) if robot.foot_points.any() else None
         standing = forward_kinematics(robot, robot.standing[None], robot.feet)
         points = self._placed(scene.constant(standing.pos), scene.constant(standing.quat))
@@ -158,7 +172,7 @@ class _Feet:
 
     def swing(self, state: State) -> Tensor:
         """[N, feet]: from 0 to 1 while the foot is in the air, and 1 while it is on the ground."""
-        swing = ((state.gait_phase[:, None] - self._phases).remainder(1) / _SWING_SHARE).clamp(max=1)
+        swing = (self.stride.phases(state.gait_phase) / SWING_SHARE).clamp(max=1)
         if "command" not in state.commands:
             return swing
         return swing.where(state.commands["command"].any(1, keepdim=True), 1.0)

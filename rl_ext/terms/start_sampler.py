@@ -62,7 +62,7 @@ class StartSampler:
         return seconds
 
     def draw(self, counts: Tensor, count: int, attempts: Tensor | None = None) -> Tensor:
-        """Return `count` frames, none of them a clip's last. With `attempts`, few are in or just before a hopeless bin."""
+        """Return `count` frames, none of them a clip's last. `attempts` rule out the hopeless half-seconds."""
         steps, failures = counts.unbind(1)
         sizes = self._size
         if attempts is not None:

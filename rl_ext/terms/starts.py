@@ -61,6 +61,18 @@ class Disturb(Start):
         return start
 
 
+class MovingStart(Start):
+    """The root already moves at a random share of the command "command", so that a walker meets speed early."""
+
+    def build(self, scene: Scene) -> Callable[[State], None]:
+        def start(state: State) -> None:
+            command = state.commands["command"]
+            wanted = torch.nn.functional.pad(command[:, :2], (0, 1))
+            state.root_lin_vel_w.add_(state.from_heading(wanted) * torch.rand_like(command[:, :1]))
+
+        return start
+
+
 class PlaceObject(Start):
     """A free object, uniform in a box: x and y from the root in its heading frame, and z above the ground, m."""
 

@@ -14,19 +14,19 @@ from rsl_rl.utils import resolve_class
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rl_ext.console import notify
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.envs.state import State
 from rl_ext.errors import require
 from rl_ext.world_model.critic import Critic, lambda_returns
-from rl_ext.world_model.descent import Descent
+from rl_ext.world_model.descent import Descent, initialize
 from rl_ext.world_model.dynamics import Clearance, Dynamics
 from rl_ext.world_model.limits import unmodelled
 from rl_ext.world_model.retrace import Retracer, Rollout, Steps
 from rl_ext.world_model.settings import WorldModelCfg
 
 _CRITIC_LAM = 0.95
-_CRITIC_BATCH = 2048
-_WARM_UP_EFFORT = 16  # Times the usual gradient steps of the model and the critic.
+_WARM_UP_EFFORT = 12  # Times the usual gradient steps of the model.
 _HAZARD_WIDTH = 0.08  # Of a termination's nearness, over which it goes from unlikely to likely.
 _LEAST_STAKE = 0.1  # The value that a failure is taken to lose, while the critic knows no better.
 _NORMALIZER_ROWS = 512
@@ -64,6 +64,7 @@ class WorldModelGradient:
         self._steps: list[dict[str, Tensor]] = []
         self._memory = torch.zeros(cfg.model_memory, self.model.num_inputs + self.model.num_outputs, device=env.device)
         self._remembered = 0
+        self._has_checked_rewards = False
         env.keeps_transitions = True
 
     @staticmethod
@@ -73,6 +74,7 @@ class WorldModelGradient:
         require(cfg["num_steps_per_env"] > 1, "A world model needs --steps-per-env of 2 or more.")
         actor_class, options = resolve_class(cfg["actor"])
         actor = actor_class(obs, cfg["obs_groups"], "actor", env.num_actions, **options).to(device)
+        initialize(actor.mlp)
         critic = Critic(env, cfg["critic"]["hidden_dims"], cfg["critic"]["activation"]).to(device)
         settings = {name: value for name, value in cfg["algorithm"].items() if name != "class_name"}
         return WorldModelGradient(actor, critic, env, WorldModelCfg(**settings))
@@ -92,26 +94,30 @@ class WorldModelGradient:
         """Do nothing: the update needs the rewards with their gradients."""
 
     def update(self) -> tuple[dict[str, float], dict[str, float]]:
-        rollout = self._finished_rollout()
+        rollout = self.finished_rollout()
         with torch.no_grad():
-            clearance = self._remember(rollout)
+            clearance = self.model.clearances(self._retracer.before(rollout))
+            self._remember(rollout, clearance)
         is_warm = self.updates >= self.cfg.warm_up
         effort = 1 if is_warm else _WARM_UP_EFFORT
         model_loss = torch.stack([self._fit_model() for _ in range(effort * self.cfg.model_steps)]).mean()
 
-        gain, state, rewards = self._gain(rollout, clearance)
+        gain, state, rewards = self.gain(rollout, clearance)
+        if not self._has_checked_rewards:
+            self._name_flat_rewards(state)
         skipped = torch.zeros_like(gain)
         if is_warm:
             (-gain).backward()
             skipped = self._descents["actor"].step(self.learning_rate)
             self._average()
-        value_loss = self._fit_critic(rollout, state, rewards.detach().clamp(min=0), effort)
+        value_loss = self._fit_critic(rollout, state, rewards.detach().clamp(min=0))
         self.actor.obs_normalizer.update(_some(rollout["obs"].flatten(0, 1), _NORMALIZER_ROWS))
         self.updates += 1
         losses = {"model": model_loss.item(), "value": value_loss.item()}
         return losses, {"Optimizer/learning_rate": self.learning_rate, "Optimizer/skipped_steps": float(skipped)}
 
-    def _finished_rollout(self) -> Rollout:
+    def finished_rollout(self) -> Rollout:
+        """Return the steps since the last call. A world that diverged stays where it was."""
         rollout = {name: torch.stack([step[name] for step in self._steps]) for name in self._steps[0]}
         self._steps.clear()
         broken = rollout["broken"][:, :, None]
@@ -121,11 +127,10 @@ class WorldModelGradient:
             rollout[name].nan_to_num_(0, 0, 0)
         return rollout
 
-    def _remember(self, rollout: Rollout) -> Clearance:
+    def _remember(self, rollout: Rollout, clearance: Clearance) -> None:
         """Keep the rollout's transitions for the model."""
         model = self.model
         before = self._retracer.before(rollout)
-        clearance = model.clearances(before)
         draws = self._env.variation.draws.repeat(len(rollout["qpos"]), 1)
         inputs = model.inputs(before, rollout["ctrl"].flatten(0, 1), draws, clearance)
         outputs = model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
@@ -136,7 +141,6 @@ class WorldModelGradient:
         places = torch.arange(self._remembered, self._remembered + len(rows), device=self.device) % len(self._memory)
         self._memory[places] = rows
         self._remembered += len(rows)
-        return clearance
 
     def _fit_model(self) -> Tensor:
         rows = _some(self._memory[: max(self._remembered, 1)], self.cfg.model_batch)
@@ -146,10 +150,11 @@ class WorldModelGradient:
         self._descents["model"].step(self._annealed(self.cfg.model_learning_rate))
         return loss.detach()
 
-    def _gain(self, rollout: Rollout, clearance: Clearance) -> tuple[Tensor, State, Tensor]:
+    def gain(self, rollout: Rollout, clearance: Clearance | None = None) -> tuple[Tensor, State, Tensor]:
         """Return what the policy climbs, the T x N states that its actions led to, and their rewards [T, N]."""
         cfg = self.cfg
         retracer = self._retracer
+        clearance = clearance or self.model.clearances(retracer.before(rollout))
         discounts = cfg.gamma * ~rollout["done"]
         with _frozen(self.model), _frozen(self.critic):
             steps = retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
@@ -164,6 +169,17 @@ class WorldModelGradient:
         gains = torch.cat([gains[:-1], gains[-1:] + cfg.gamma * last_values])
         return (gains * ~rollout["broken"]).mean(), state, rewards
 
+    def _name_flat_rewards(self, state: State) -> None:
+        """Name each of the user's rewards that the policy cannot climb."""
+        self._has_checked_rewards = True
+        rewards = self._env.judge.rewards
+        own = [name for name in rewards if not self._env.task.rewards[name].kind.startswith("rl_ext:")]
+        if flat := [name for name in own if not rewards[name](state).requires_grad]:
+            notify(
+                f"These rewards have no gradient, so only the critic learns of them: {', '.join(flat)}. "
+                "If they matter, add --learner ppo."
+            )
+
     def _hazard(self, state: State) -> Tensor:
         """Return a smooth stand-in for the chance of failing."""
         if not self._nearness:
@@ -171,15 +187,14 @@ class WorldModelGradient:
         nearest = torch.stack([nearness(state) for nearness in self._nearness]).amax(0)
         return ((nearest - 1) / _HAZARD_WIDTH).sigmoid()
 
-    def _fit_critic(self, rollout: Rollout, state: State, rewards: Tensor, effort: int) -> Tensor:
+    def _fit_critic(self, rollout: Rollout, state: State, rewards: Tensor) -> Tensor:
         with torch.no_grad():
             inputs = self.critic.inputs(state)
             values = self.critic(inputs).view_as(rewards).clamp(0, 1)
         targets = lambda_returns(rewards, values, rollout["done"], rollout["failed"], self.cfg.gamma, _CRITIC_LAM)
         targets = targets.flatten()
         self.critic.normalizer.update(_some(inputs, _NORMALIZER_ROWS))
-        for _ in range(effort):
-            rows = torch.randperm(len(targets), device=self.device)[:_CRITIC_BATCH]
+        for rows in torch.randperm(len(targets), device=self.device).chunk(self.cfg.critic_steps):
             with self._precision():
                 loss = (self.critic(inputs[rows]) - targets[rows]).square().mean()
             loss.backward()

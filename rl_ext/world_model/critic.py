@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rl_ext import terms
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.envs.state import State
+from rl_ext.world_model.descent import initialize
 
 # The policy follows the critic's slopes. Along inputs that only echo the state, those would be noise.
 _ECHOES = (terms.LastAction, terms.LastTargetOffset, terms.ReplayActions)
@@ -25,7 +26,7 @@ class Critic(nn.Module):
         width = sum(env.columns[term.group][name] // term.history for name, term in read.items()) + self._draws.shape[1]
         self.normalizer = EmpiricalNormalization(width)
         self.mlp = MLP(width, 1, list(hidden_dims), activation)
-        nn.init.zeros_(self.mlp[-1].weight)
+        initialize(self.mlp)
 
     def inputs(self, state: State) -> Tensor:
         """`state` holds T x N worlds."""

@@ -1,4 +1,4 @@
-"""One network's optimiser."""
+"""One network's first weights, and its optimiser."""
 
 from typing import Any
 
@@ -46,3 +46,12 @@ class Descent:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict({name: state[name] for name in ("state", "param_groups")})
         self._usual_norm = state["usual_norm"].to(self._usual_norm)
+
+
+def initialize(mlp: nn.Sequential) -> None:
+    """He's scale for the hidden layers, and silence for the last. Torch's smaller scale wastes the first updates."""
+    *hidden, last = (layer for layer in mlp if isinstance(layer, nn.Linear))
+    for layer in hidden:
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear" if layer is hidden[0] else "relu")
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)

@@ -12,6 +12,7 @@ from rl_ext.envs.frames import quat_product_table
 from rl_ext.envs.linkage import Linkage, sole_corners
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed
+from rl_ext.world_model.descent import initialize
 
 # Heights over which a point's contact feature saturates, as shares of the standing height.
 _SOLE_REACHES = (0.018, 0.09)
@@ -78,8 +79,8 @@ class Dynamics(nn.Module):
         self.output_normalizer = EmpiricalNormalization(self.num_outputs, eps=1e-4)
         self.mlp = MLP(self.num_inputs, self.num_outputs, list(hidden_dims), "swish")
         self.linear = nn.Linear(self.num_inputs, self.num_outputs, bias=False)
-        for last in (self.mlp[-1], self.linear):
-            nn.init.zeros_(last.weight)
+        initialize(self.mlp)
+        nn.init.zeros_(self.linear.weight)
 
         # Semi-implicit Euler moves at the mean of the velocities that end its substeps.
         self._change_share = (scene.substeps + 1) / (2 * scene.substeps)

@@ -24,6 +24,8 @@ class WorldModelCfg(Checked):
     """No world's gradient passes this multiple of the median."""
     caution: float = 0.1
     """Weight of the gradient away from the terminations."""
+    critic_steps: int = 2
+    """Minibatches in which the critic learns each rollout."""
     model_dims: tuple[int, ...] = (192, 192, 192)
     model_steps: int = 1
     """Gradient steps of the model in each update."""
@@ -37,7 +39,16 @@ class WorldModelCfg(Checked):
 
     def __post_init__(self) -> None:
         rates = ("learning_rate", "model_learning_rate", "critic_learning_rate")
-        for name in (*rates, "noise", "most_gradient", "model_steps", "model_batch", "model_memory", "warm_up"):
+        for name in (
+            *rates,
+            "noise",
+            "most_gradient",
+            "critic_steps",
+            "model_steps",
+            "model_batch",
+            "model_memory",
+            "warm_up",
+        ):
             require(getattr(self, name) > 0, f"algorithm.{name} must be above 0.")
         for name in ("gamma", "averaging"):
             require(0 <= getattr(self, name) < 1, f"algorithm.{name} must be at least 0 and under 1.")

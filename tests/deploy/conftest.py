@@ -22,7 +22,7 @@ def hardware_run(tmp_path_factory, teachers):
         changes |= {"task": {"action": {"clamp": True}}} if clamp else {}
         recipe = api.recipe(name, hardware=True, device="cpu", **TINY, **changes)
         out = api.train(recipe, out=tmp_path_factory.mktemp("runs") / name, device="cpu", threads=1).path
-        if recipe.agent == "ppo":
+        if recipe.actor_kind == "ppo":
             stir(open_run(out))
         return out
 

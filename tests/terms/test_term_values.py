@@ -107,6 +107,24 @@ def test_no_foot_lifts_at_a_command_of_zero():
     assert value(terms.FootHeight(step_height=0.05), scene_of(), **standing) == near(0)
 
 
+def test_a_foots_place_follows_the_stride():
+    # The left foot is halfway through its swing, and the right one halfway through its stance.
+    assert value(terms.FootPlace(), scene_of(), **legs([0.3, 0.2, 1], [0, -0.6, 1])) == near(0.5 / math.sqrt(2))
+    # As it lifts, the left foot is half a stance of 0.58 s behind. Turning left at 1 rad/s slows it by 0.2 m/s.
+    right = (0.5 - 0.08 / 0.58) * 0.58 * 1.2
+    lifting = legs([-0.29 * 0.8, 0.2, 1], [right, -0.2, 1], phase=0.0, command=(1, 0, 1))
+    assert value(terms.FootPlace(), scene_of(), **lifting) == near(0)
+
+
+def test_a_moving_start_goes_the_way_of_its_command():
+    torch.manual_seed(0)
+    scene = scene_of()
+    state = state_of(scene, rotation=FACING_Y, count=2000, commands={"command": rows(1, 0, 0.5).repeat(2000, 1)})
+    terms.MovingStart().build(scene)(state)
+    assert state.qvel.amax(0).tolist() == pytest.approx([0, 1, 0, 0, 0, 0, 0, 0], abs=2e-3)
+    assert state.qvel[:, 1].mean() == pytest.approx(0.5, abs=0.02)
+
+
 def test_only_a_planted_foot_slips():
     scene = scene_of()
     slip = terms.FootSlip().build(scene)
@@ -116,6 +134,12 @@ def test_only_a_planted_foot_slips():
         kept = places.step(state_of(scene, **moved), kept)
         speed = slip(state_of(scene, **moved, variables={"foot_places": kept}, steps=torch.tensor([step]))).item()
         assert speed == near({1: 0, 2: 0.5 / math.sqrt(2)}[step])  # 1 cm in 20 ms, for one foot of two.
+
+
+def test_a_clips_soles_rise_as_its_hip_swings():
+    window = rows(*[[0, 0, 1, *UPRIGHT, angle, 0] for angle in (0, 0, 0, 0, math.acos(0.9))])
+    seen = value(terms.ReferenceSoles(), scene_of(), commands={"reference": window})
+    assert seen == near([0] * 16 + [math.tanh(0.09 / 0.15)] * 2 + [0, 0])
 
 
 def bodies(trunk, left, right, rotation=UPRIGHT):
