@@ -54,10 +54,10 @@ def gpu(recipe: Recipe) -> Recipe:
 
 
 def corpus(recipe: Recipe) -> Recipe:
-    """For hours of clips: mirror images, other speeds and heights, and giving up on what cannot be tracked."""
+    """For hours of clips: mirror images, other speeds and styles, and giving up on what cannot be tracked."""
     require(is_tracker(recipe), f"{recipe.name} follows no clips. Drop the preset corpus.")
     assert isinstance(recipe, RobotRecipe)
-    varied = {"mirror": True, "speeds": (1.35,), "height_spread": 0.02, "set_aside": True, "failure_share": 0.6}
+    varied = {"mirror": True, "speeds": (1.35,), "restyle": 1.0, "set_aside": True, "failure_share": 0.6}
     has_leads = isinstance(recipe.task.commands["reference"], terms.ReferenceFromStanding)
     return recipe.with_terms(commands={"reference": varied | ({"leads_every": 11} if has_leads else {})})
 

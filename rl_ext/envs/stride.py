@@ -27,7 +27,7 @@ class Stride:
 
     def __init__(self, scene: Scene) -> None:
         robot = scene.robot
-        places, self._moves = _feet_when_standing(robot)
+        places, self._moves = feet_when_standing(robot)
         self._scene = scene
         self._phases = scene.constant(robot.cfg.foot_phases)
         self._stance_seconds = (1 - SWING_SHARE) * robot.cfg.gait_period
@@ -67,7 +67,7 @@ class Stride:
         return targets
 
 
-def _feet_when_standing(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
+def feet_when_standing(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     """Return the feet's points from the root, [feet, 3], and the joint moves [feet, xyz, J] that shift each level."""
     model = robot.model
     data = mujoco.MjData(model)

@@ -45,12 +45,6 @@ def at_speed(clip: Clip, speed: float) -> Clip:
     return replace(clip, name=f"{clip.name}_x{speed:g}", fps=clip.fps * speed)
 
 
-def raised(clip: Clip, height: float) -> Clip:
-    qpos = clip.qpos.copy()
-    qpos[:, 2] += height
-    return replace(clip, qpos=qpos)
-
-
 def trimmed(clip: Clip, first: int, last: int) -> Clip:
     """Keep the frames from `first` to `last`, both included."""
     require(

@@ -113,7 +113,7 @@ def _task(odometry: bool, observations: Data, rewards: Data, **parts: Any) -> Da
 
 
 def _tracking(name: str, odometry: bool) -> Data:
-    commands = {"reference": _term("MotionReference", speeds=[], height_spread=0.0, set_aside=False)}
+    commands = {"reference": _term("MotionReference", speeds=[], restyle=0.0, set_aside=False)}
     observations = (
         {"drift": _seen("ReferenceDrift", "goal"), "slip": _seen("ReferenceSlip", "goal")} if odometry else {}
     )

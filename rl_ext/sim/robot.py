@@ -137,6 +137,15 @@ class Robot:
         assembly.require_bodies(names, self.body_names[1:], self.cfg)
         return [self.body_names.index(name) for name in names]
 
+    def carriers(self, bodies: Sequence[int]) -> list[int]:
+        """Return `bodies` and all that lie between them and the world."""
+        found = set()
+        for body in bodies:
+            while body:
+                found.add(int(body))
+                body = self.model.body_parentid[body]
+        return sorted(found)
+
     def joint_values(self, table: Mapping[str, float]) -> np.ndarray:
         """Return one value per joint from a table of name patterns, with 0 where none matches."""
         values = by_joint(table, self._scalar_joints)

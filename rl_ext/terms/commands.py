@@ -12,11 +12,12 @@ from rl_ext.envs.state import State, uniform
 from rl_ext.envs.term import Command
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
-from rl_ext.motion.edits import at_speed, mirrored, raised
+from rl_ext.motion.edits import at_speed, mirrored
 from rl_ext.motion.reference import REFERENCE_OFFSETS
 from rl_ext.sim.kinematics import heading_motion
 from rl_ext.terms.reference import ReferenceTables, reference_of
 from rl_ext.terms.start_sampler import StartSampler
+from rl_ext.terms.styles import restyled
 
 _STRIDE_FRAMES = 40  # A mean over less would show the sway of each step, which a user's command does not.
 _LOOK_AHEAD = 10  # Frames by which a command comes before the motion that obeys it.
@@ -67,15 +68,15 @@ class MotionReference(Command):
     """Also learn each clip's left-right mirror image."""
     speeds: tuple[float, ...] = ()
     """Also learn each clip at these multiples of its speed."""
-    height_spread: float = 0.0
-    """m. Each of those copies is raised or sunk by up to this, as clips from other tools are."""
+    restyle: float = 0.0
+    """From 0 to 1: how far each of those copies differs in its arms, waist, knees and height, as other tools' do."""
     set_aside: bool = False
     """Stop starting at the half-seconds that the policy all but always fails, from a quarter of the run on."""
 
     def __post_init__(self) -> None:
         require(0 <= self.failure_share <= 1, "failure_share must be from 0 to 1.")
         require(all(0.25 <= speed <= 4 for speed in self.speeds), "speeds must be from 0.25 to 4.")
-        require(0 <= self.height_spread <= 0.1, "height_spread must be from 0 to 0.1 m.")
+        require(0 <= self.restyle <= 1, "restyle must be from 0 to 1.")
 
     def clips(self, scene: Scene) -> list[Clip]:
         """Return the scene's clips, and after them the copies that training adds."""
@@ -84,8 +85,7 @@ class MotionReference(Command):
             return originals
         copies = [mirrored(clip, scene.robot) for clip in originals] if self.mirror else []
         copies += [at_speed(clip, speed) for speed in self.speeds for clip in originals + copies]
-        heights = np.random.default_rng(0).uniform(-self.height_spread, self.height_spread, len(copies))
-        return originals + [raised(clip, height) for clip, height in zip(copies, heights, strict=True)]
+        return originals + (restyled(copies, scene.robot, self.restyle) if self.restyle else copies)
 
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         require(scene.motions, "It needs clips. Give --motion.")

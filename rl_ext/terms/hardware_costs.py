@@ -90,13 +90,8 @@ class CalmUpperBody(Reward):
     """Root mean square error from the standing pose of the joints that are in no leg, rad."""
 
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
-        model = scene.model
-        legs = set()
-        for body in scene.robot.feet:
-            while body:
-                legs.add(body)
-                body = model.body_parentid[body]
-        bodies = model.dof_bodyid[scene.robot.joint_dofs]
+        legs = scene.robot.carriers(scene.robot.feet)
+        bodies = scene.model.dof_bodyid[scene.robot.joint_dofs]
         upper = [joint for joint, body in enumerate(bodies) if body not in legs]
         if not upper:
             return lambda state: state.qpos.new_zeros(len(state.qpos))

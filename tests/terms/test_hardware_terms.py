@@ -60,6 +60,17 @@ def test_torque_change(scene):
     assert change(state).tolist() == pytest.approx([29 / mean_limit**2, 0])
 
 
+def test_joint_acceleration(scene):
+    cost = terms.JointAcceleration().build(scene)
+    state = standing(scene)
+    state.joint_vel[:, KNEE] = 1
+    speeds = state.variables["joint_speeds"]
+    assert cost(state).item() == 0
+    state.joint_vel[:, KNEE] = 30
+    state.variables["joint_speeds"] = scene.variables["joint_speeds"].step(state, speeds)
+    assert cost(state).item() == pytest.approx(29)
+
+
 def test_heat_is_that_of_the_hottest_joint(scene):
     torques = torch.zeros(1, 29)
     torques[0, KNEE] = 40

@@ -112,8 +112,10 @@ def test_the_strides_targets_put_the_g1s_feet_where_its_rhythm_has_them(g1):
     lead = (0.0637 + 0.01) / 0.7  # The servos' lag and half a step, in strides.
     memory = {"gait_phase": torch.tensor([0.21, 0.42, 0.21]) - lead}  # The left foot at its top, and landing.
     sensed = terms.Sensed(scene, torch.zeros(3, 36), torch.zeros(3, 35), commands=commands, memory=memory)
-    poses = np.c_[np.tile(g1.standing[:7], (3, 1)), Stride(scene).targets()(sensed)]
+    # The targets hold to first order, so a hundredth of each move is checked.
+    joints = scene.standing.lerp(Stride(scene).targets()(sensed), 0.01)
+    poses = np.c_[np.tile(g1.standing[:7], (3, 1)), joints]
     left = g1.feet[0]
-    moves = [placed(g1, pose).xpos[left] - placed(g1, g1.standing).xpos[left] for pose in poses]
-    np.testing.assert_allclose(moves, [[0, 0, 0.068], [0.5 * 0.5 * 0.58 * 0.7, 0, 0], [0, 0, 0]], atol=0.015)
-    assert placed(g1, poses[0]).xmat[left][8] > 0.995
+    moves = [100 * (placed(g1, pose).xpos[left] - placed(g1, g1.standing).xpos[left]) for pose in poses]
+    np.testing.assert_allclose(moves, [[0, 0, 0.068], [0.5 * 0.5 * 0.58 * 0.7, 0, 0], [0, 0, 0]], atol=0.004)
+    assert placed(g1, np.r_[g1.standing[:7], Stride(scene).targets()(sensed)[0]]).xmat[left][8] > 0.995

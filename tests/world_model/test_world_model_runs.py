@@ -10,12 +10,13 @@ import torch
 from rl_ext import api, terms
 from rl_ext.errors import UsageError
 from rl_ext.motion.library import Library
-from rl_ext.motion.reference import Reference
+from rl_ext.motion.reference import Reference, standing_clip
 from rl_ext.motion.sources import load_clips
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.progress import Progress
 from rl_ext.policy.trials import track, track_side_by_side
 from rl_ext.runs.run_folder import open_run
+from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.world import World
 from rl_ext.terms.start_sampler import StartSampler
 
@@ -132,14 +133,24 @@ def test_clips_side_by_side_score_as_they_do_alone(g1):
     assert together[0]["relative_mm"] == pytest.approx(alone["relative_mm"], abs=2)
 
 
-def test_copies_are_mirrored_faster_and_shifted_in_training_only(g1):
+def test_copies_are_mirrored_and_faster_in_training_only(g1):
     (walk,) = load_clips(["builtin:walk"], g1)
-    term = terms.MotionReference(mirror=True, speeds=(2.0,), height_spread=0.02)
-    clips = term.clips(terms.Scene(World(g1), [walk]))
-    assert [clip.duration / walk.duration for clip in clips] == [1, 1, 0.5, 0.5]
-    shifts = np.array([clip.qpos[0, 2] - walk.qpos[0, 2] for clip in clips])
-    assert shifts[0] == 0 and abs(shifts[1:]).min() > 0 and abs(shifts).max() <= 0.02
+    term = terms.MotionReference(mirror=True, speeds=(2.0,))
+    assert [clip.duration / walk.duration for clip in term.clips(terms.Scene(World(g1), [walk]))] == [1, 1, 0.5, 0.5]
     assert term.clips(terms.Scene(World(g1), [walk], training=False)) == [walk]
+
+
+def test_a_restyled_copy_keeps_its_feet_level_and_near_the_floor(g1):
+    standing = standing_clip(g1)
+    original, *copies = terms.MotionReference(speeds=(1.0,) * 20, restyle=1).clips(terms.Scene(World(g1), [standing]))
+    assert original is standing
+    poses = np.array([clip.qpos[0] for clip in copies])
+    before, after = (forward_kinematics(g1, each, g1.feet) for each in (standing.qpos[:1], poses))
+    assert abs(after.sole_height - before.sole_height).max() <= 0.02
+    assert abs(after.quat - before.quat).max() < 0.01
+    knee, elbow = (7 + g1.joint_names.index(f"left_{name}_joint") for name in ("knee", "elbow"))
+    assert poses[:, knee].min() < 0.35 and poses[:, knee].max() < 0.75
+    assert 0.4 < np.ptp(poses[:, elbow]) <= 0.6
 
 
 def test_a_half_second_that_always_fails_is_set_aside(g1):

@@ -1,0 +1,44 @@
+"""One motion as another performer or another retargeter might have given it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from rl_ext.envs.stride import feet_when_standing
+from rl_ext.motion.clip import Clip
+from rl_ext.sim.kinematics import forward_kinematics
+from rl_ext.sim.robot import Robot
+
+_ARM_SPREAD = 0.3  # rad
+_WAIST_SPREAD = 0.12  # rad
+_STRAIGHTENING = (-0.1, 0.6)  # Share of a knee's bend that is taken away.
+_MOST_BEND = 0.7  # rad. A deeper crouch is part of the motion, and not of its style.
+_HEIGHT_SPREAD = 0.025  # Of the standing height.
+
+
+def restyled(clips: list[Clip], robot: Robot, amount: float) -> list[Clip]:
+    """Give each clip its own carriage of the arms and the waist, straighter knees, and a floor at another height."""
+    rng = np.random.default_rng(0)  # A resumed run must get the same clips.
+    lifts = feet_when_standing(robot)[1][:, 2]  # [feet, J]: the joint moves that shorten each leg.
+    model = robot.model
+    bodies = model.dof_bodyid[robot.joint_dofs]
+    in_waist = np.isin(bodies, robot.carriers([robot.anchor]))
+    spreads = np.where(in_waist, _WAIST_SPREAD, _ARM_SPREAD) * ~np.isin(bodies, robot.carriers(robot.feet))
+
+    def restyle(clip: Clip) -> Clip:
+        qpos = clip.qpos.astype(float)
+        joints = qpos[:, 7:]
+        joints += amount * rng.uniform(-spreads, spreads)
+        uprightness = (1 - 2 * (qpos[:, 4] ** 2 + qpos[:, 5] ** 2)).clip(min=0) ** 2  # A lying robot keeps its legs.
+        share = amount * rng.uniform(*_STRAIGHTENING) * uprightness
+        for lift in lifts:
+            knee = np.abs(lift).argmax()
+            straight = robot.joint_limits[knee, int(lift[knee] < 0)]
+            bend = np.abs(joints[:, knee] - straight).clip(max=_MOST_BEND)
+            joints -= np.outer(share * bend, lift / abs(lift[knee]))
+        np.clip(joints, *robot.joint_limits.T, out=joints)
+        before, after = (forward_kinematics(robot, poses, []).sole_height.min(1) for poses in (clip.qpos, qpos))
+        qpos[:, 2] += before - after + amount * robot.cfg.standing_height * rng.uniform(-1, 1) * _HEIGHT_SPREAD
+        return replace(clip, qpos=qpos.astype(np.float32))
+
+    return [restyle(clip) for clip in clips]
