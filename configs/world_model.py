@@ -29,7 +29,7 @@ def world_model(recipe: Recipe) -> Recipe:
             num_envs=144,
             steps_per_env=22,
             actor={"hidden_dims": (512, 256, 256)},
-            algorithm={"learning_rate": 2e-3, "averaging": 0.99, "model_dims": (256, 256, 256), "model_batch": 1536},
+            algorithm={"averaging": 0.99, "model_dims": (256, 256, 256), "model_batch": 1536},
         )
     if "gpu" in recipe.presets:
         recipe = recipe.replace(
@@ -39,7 +39,7 @@ def world_model(recipe: Recipe) -> Recipe:
             algorithm={"model_dims": (1024, 1024, 1024), "model_batch": 8192, "model_memory": 2_000_000},
         )
     if "finetune" in recipe.presets:
-        recipe = recipe.replace(algorithm={"learning_rate": 1e-3, "model_learning_rate": 1e-3})
+        recipe = recipe.replace(algorithm={"learning_rate": 7e-4, "model_learning_rate": 1e-3})
     if _walks(recipe):
         recipe = recipe.replace(
             num_envs=2048 if "gpu" in recipe.presets else 80,
@@ -90,9 +90,9 @@ def with_smooth_terms(recipe: Recipe) -> Recipe:
 
 
 def suits_world_model(recipe: Recipe, robot: Robot, is_library: Callable[[], bool]) -> bool:
-    """Whether it is measured to beat PPO on such a run from scratch on a CPU. Users' terms may have no gradient."""
-    if not isinstance(recipe, GaussianRecipe) or unmodelled(recipe.task, robot):
+    """Whether it is measured to beat PPO on such a run, from scratch on a CPU."""
+    is_built_in = recipe.name.removeprefix("g1-") in ("track", "velocity") and "plain-layout" not in recipe.presets
+    if not (is_built_in and isinstance(recipe, GaussianRecipe)) or unmodelled(recipe.task, robot):
         return False
-    task = recipe.task
-    is_ours = all(term.kind.startswith("rl_ext:") for term in (*task.rewards.values(), *task.observations.values()))
-    return is_ours and ("hardware" in recipe.presets or ("reference" in task.commands and is_library()))
+    has_gradients = all(term.kind.startswith("rl_ext:") for term in recipe.task.rewards.values())
+    return has_gradients and ("hardware" in recipe.presets or ("reference" in recipe.task.commands and is_library()))

@@ -27,12 +27,21 @@ CHANGES = {
         "vae": {"latent_dim": 2, "posterior_dims": [4], "decoder_dims": [4], **TINY},
     },
     "g1-vae-steer": {"init": "g1-vae", "critic": TINY},
+    "g1-track.world-model": {
+        **CLIP,
+        "actor": TINY,
+        "critic": TINY,
+        "task": {"observations": {"joint_moves": None, "turns": None}},  # SOAP's state grows with the square of these.
+        "learner": "world-model",
+        "algorithm": {"model_dims": [4], "warm_up": 1},
+    },
     "gym": {"actor": TINY, "critic": TINY},
 }
 
 
 def store(name: str) -> None:
-    recipe = api.recipe(name, device="cpu", num_envs=8, iterations=2, algorithm={"optimizer": "adam"}, **CHANGES[name])
+    changes = {"algorithm": {"optimizer": "adam"}} | CHANGES[name]
+    recipe = api.recipe(name.partition(".")[0], device="cpu", num_envs=8, iterations=2, **changes)
     run = api.train(recipe, out=name, device="cpu", threads=1)
     for path in [*run.path.glob("events.*"), *run.path.glob(".lock"), *sorted(run.path.glob("checkpoints/*"))[:-1]]:
         path.unlink()

@@ -251,13 +251,10 @@ class WorldModelGradient:
         """Take another run's actor, and its model and critic if both fit."""
         self.actor.load_state_dict(checkpoint["actor_state_dict"])
         self.learner.mlp.load_state_dict(self.actor.mlp.state_dict())
-        helpers = [
-            (self.model, checkpoint.get("dynamics_state_dict")),
-            (self.critic, checkpoint.get("value_state_dict")),
-        ]
-        if all(weights and _shapes(weights) == _shapes(network.state_dict()) for network, weights in helpers):
-            for network, weights in helpers:
-                network.load_state_dict(weights)
+        helpers = {"dynamics_state_dict": self.model, "value_state_dict": self.critic}
+        if all(_shapes(checkpoint.get(key, {})) == _shapes(network.state_dict()) for key, network in helpers.items()):
+            for key, network in helpers.items():
+                network.load_state_dict(checkpoint[key])
             self.updates = self.cfg.warm_up
 
     def broadcast_parameters(self) -> None:

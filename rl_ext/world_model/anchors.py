@@ -27,7 +27,7 @@ class _Carried(torch.autograd.Function):
         return recorded.clone()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
         norms = gradient.norm(dim=1) + 1e-20
         scales = (context.most * norms.median() / norms).clamp(max=1)
         return gradient * (scales * context.discounts)[:, None], None, None, None

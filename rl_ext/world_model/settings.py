@@ -11,12 +11,12 @@ from rl_ext.schema import Checked
 class WorldModelCfg(Checked):
     """Learning by gradients through a learned model of the physics. Every rate falls over the run's second half."""
 
-    learning_rate: float = 3e-3
+    learning_rate: float = 1.5e-3
     """Of the policy, at the start."""
-    model_learning_rate: float = 3e-3
-    critic_learning_rate: float = 3e-3
+    model_learning_rate: float = 2.5e-3
+    critic_learning_rate: float = 2.5e-3
     gamma: float = 0.965
-    noise: float = 0.12
+    noise: float = 0.15
     """Mean deviation of the noise on the actions, from which the model learns what they do."""
     averaging: float = 0.98
     """Decay per update of the running mean of the policy's weights. That mean is what is played and exported."""

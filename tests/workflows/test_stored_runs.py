@@ -12,7 +12,7 @@ from rl_ext import api
 from rl_ext.cli.train import open_session
 from rl_ext.configs import RECIPES
 from rl_ext.policy.controller import Controller
-from rl_ext.recipes import stored_recipe
+from rl_ext.recipes import AGENTS, stored_recipe
 from rl_ext.recipes.plain import differences
 from rl_ext.runs import format_1
 from rl_ext.runs.migrations import FORMAT
@@ -26,7 +26,9 @@ FORMAT_1_SETTINGS = json.loads((FOLDER / "format-1-behaviour" / "settings.json")
 
 
 def test_every_recipe_has_a_stored_run_of_the_present_format():
-    assert {path.name for path in STORED if path.parent.name == f"format-{FORMAT}"} == set(RECIPES)
+    stored = [path for path in STORED if path.parent.name == f"format-{FORMAT}"]
+    assert {open_run(path).recipe.name for path in stored} == set(RECIPES)
+    assert {open_run(path).recipe.agent for path in stored} == set(AGENTS)
 
 
 @pytest.mark.parametrize("run", STORED, ids=lambda run: f"{run.parent.name}/{run.name}")
@@ -40,7 +42,7 @@ def test_a_stored_run_acts_as_it_did_and_resumes(run, rl_ext, tmp_path):
         for actual, expected in zip(controller(*inputs), tensors[len(inputs) :], strict=False):
             torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
     copy = shutil.copytree(run, tmp_path / "run")
-    rl_ext("train", run.name, "--resume", "--iterations=1", "--device=cpu", "--threads=1", "--out", copy)
+    rl_ext("train", checkpoint.recipe.name, "--resume", "--iterations=1", "--device=cpu", "--threads=1", "--out", copy)
     assert open_run(copy).iteration == checkpoint.iteration + 1
 
 
@@ -73,7 +75,8 @@ def as_format_2(name, config):
 def test_the_released_flags_give_the_settings_that_they_gave(case, monkeypatch, tmp_path):
     monkeypatch.setattr(Placement, "choose", lambda *_: Placement(torch.device(case["device"]), "native", 1))
     args = case["args"].split()
-    now = open_session([*args, f"--out={tmp_path}"]).recipe.to_config()
+    learner = ["--learner=ppo"] * ("builtin:gaits" in args)  # A library's default is now the world model.
+    now = open_session([*args, *learner, f"--out={tmp_path}"]).recipe.to_config()
     changed = {phrase.split()[0] for phrase in differences(as_format_2(args[0], case["config"]).to_config(), now)}
     # Format 1 stored none of the first six. The last three now come from the model.
     expected = {"applied_presets", "init", "motion", "default_minutes", "default_steps", "init_std"}
