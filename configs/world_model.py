@@ -11,6 +11,8 @@ from rl_ext.recipes.world_model import WorldModelRecipe
 from rl_ext.sim.robot import Robot
 from rl_ext.world_model.limits import unmodelled
 
+_STEADY = {"learning_rate": 2e-3, "most_gradient": 5.0, "critic_steps": 2}
+
 
 def world_model(recipe: Recipe) -> Recipe:
     """Learn by gradients through a learned model of the physics, and not by PPO. --learner chooses it."""
@@ -29,7 +31,13 @@ def world_model(recipe: Recipe) -> Recipe:
             num_envs=144,
             steps_per_env=22,
             actor={"hidden_dims": (512, 256, 256)},
-            algorithm={"averaging": 0.99, "model_dims": (256, 256, 256), "model_batch": 1536},
+            algorithm={
+                **_STEADY,
+                "caution": 0.1,
+                "averaging": 0.99,
+                "model_dims": (256, 256, 256),
+                "model_batch": 1536,
+            },
         )
     if "gpu" in recipe.presets:
         recipe = recipe.replace(
@@ -44,7 +52,7 @@ def world_model(recipe: Recipe) -> Recipe:
         recipe = recipe.replace(
             num_envs=2048 if "gpu" in recipe.presets else 80,
             steps_per_env=28,
-            algorithm={"gamma": 0.97, "learning_rate": 2e-3, "caution": 0.03},
+            algorithm={**_STEADY, "gamma": 0.97, "caution": 0.03, "strong_start": True},
         )
         recipe = _with_stride(recipe)
     return with_smooth_terms(recipe)

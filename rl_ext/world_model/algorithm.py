@@ -26,6 +26,7 @@ from rl_ext.world_model.retrace import Retracer, Rollout, Steps
 from rl_ext.world_model.settings import WorldModelCfg
 
 _CRITIC_LAM = 0.95
+_MODEL_AVERAGING = 0.9
 _WARM_UP_EFFORT = 12  # Times the usual gradient steps of the model.
 _HAZARD_WIDTH = 0.08  # Of a termination's nearness, over which it goes from unlikely to likely.
 _LEAST_STAKE = 0.1  # The value that a failure is taken to lose, while the critic knows no better.
@@ -50,6 +51,8 @@ class WorldModelGradient:
         self.learner.obs_normalizer = actor.obs_normalizer
         self.critic = critic
         self.model = Dynamics(env.scene, env.variation.draws.shape[1], cfg.model_dims).to(env.device)
+        """The running mean of the fitted model's weights, whose slopes are steadier."""
+        self._fitted = self.model.twin()
         self._env = env
         self._retracer = Retracer(env)
         self._nearness = [
@@ -59,7 +62,7 @@ class WorldModelGradient:
         ]
         self._descents = {
             name: Descent(network, cfg.learning_rate, bool(cfg.use_mixed_precision))
-            for name, network in (("actor", self.learner.mlp), ("critic", critic), ("model", self.model))
+            for name, network in (("actor", self.learner.mlp), ("critic", critic), ("model", self._fitted))
         }
         self._steps: list[dict[str, Tensor]] = []
         self._memory = torch.zeros(cfg.model_memory, self.model.num_inputs + self.model.num_outputs, device=env.device)
@@ -74,10 +77,11 @@ class WorldModelGradient:
         require(cfg["num_steps_per_env"] > 1, "A world model needs --steps-per-env of 2 or more.")
         actor_class, options = resolve_class(cfg["actor"])
         actor = actor_class(obs, cfg["obs_groups"], "actor", env.num_actions, **options).to(device)
-        initialize(actor.mlp)
         critic = Critic(env, cfg["critic"]["hidden_dims"], cfg["critic"]["activation"]).to(device)
-        settings = {name: value for name, value in cfg["algorithm"].items() if name != "class_name"}
-        return WorldModelGradient(actor, critic, env, WorldModelCfg(**settings))
+        settings = WorldModelCfg(**{name: value for name, value in cfg["algorithm"].items() if name != "class_name"})
+        for network in (actor, critic):
+            initialize(network.mlp, settings.strong_start)
+        return WorldModelGradient(actor, critic, env, settings)
 
     def act(self, obs: TensorDict) -> Tensor:
         seen = torch.cat([obs[group] for group in self.learner.obs_groups], 1)
@@ -109,7 +113,8 @@ class WorldModelGradient:
         if is_warm:
             (-gain).backward()
             skipped = self._descents["actor"].step(self.learning_rate)
-            self._average()
+            share = max(1 - self.cfg.averaging, 1 / (self.updates - self.cfg.warm_up + 1))
+            _follow(self.actor.mlp, self.learner.mlp, share)
         value_loss = self._fit_critic(rollout, state, rewards.detach().clamp(min=0))
         self.actor.obs_normalizer.update(_some(rollout["obs"].flatten(0, 1), _NORMALIZER_ROWS))
         self.updates += 1
@@ -145,9 +150,10 @@ class WorldModelGradient:
     def _fit_model(self) -> Tensor:
         rows = _some(self._memory[: max(self._remembered, 1)], self.cfg.model_batch)
         with self._precision():
-            loss = self.model.loss(*rows.tensor_split([self.model.num_inputs], 1))
+            loss = self._fitted.loss(*rows.tensor_split([self.model.num_inputs], 1))
         loss.backward()
         self._descents["model"].step(self._annealed(self.cfg.model_learning_rate))
+        _follow(self.model, self._fitted, 1 - _MODEL_AVERAGING)
         return loss.detach()
 
     def gain(self, rollout: Rollout, clearance: Clearance | None = None) -> tuple[Tensor, State, Tensor]:
@@ -205,11 +211,6 @@ class WorldModelGradient:
         with self._precision():
             return self.learner.mlp(self.learner.obs_normalizer(obs)).float()
 
-    @torch.no_grad()
-    def _average(self) -> None:
-        share = max(1 - self.cfg.averaging, 1 / (self.updates - self.cfg.warm_up + 1))
-        torch._foreach_lerp_(list(self.actor.mlp.parameters()), list(self.learner.mlp.parameters()), share)
-
     def _annealed(self, rate: float) -> float:
         return rate * self.learning_rate / self.cfg.learning_rate
 
@@ -244,6 +245,7 @@ class WorldModelGradient:
             network.load_state_dict(loaded_dict[f"{name}_state_dict"], strict=strict)
         for name, descent in self._descents.items():
             descent.load_state_dict(loaded_dict["optimizer_state_dict"][name])
+        _follow(self._fitted, self.model, 1.0)
         self.updates = loaded_dict["updates"]
         return True
 
@@ -255,12 +257,14 @@ class WorldModelGradient:
         if all(_shapes(checkpoint.get(key, {})) == _shapes(network.state_dict()) for key, network in helpers.items()):
             for key, network in helpers.items():
                 network.load_state_dict(checkpoint[key])
+            _follow(self._fitted, self.model, 1.0)
             self.updates = self.cfg.warm_up
 
     def broadcast_parameters(self) -> None:
         for network in self._networks.values():
             for tensor in network.state_dict().values():
                 torch.distributed.broadcast(tensor, src=0)
+        _follow(self._fitted, self.model, 1.0)
 
 
 @contextmanager
@@ -271,6 +275,11 @@ def _frozen(network: nn.Module) -> Iterator[None]:
         yield
     finally:
         network.requires_grad_(True)
+
+
+@torch.no_grad()
+def _follow(mean: nn.Module, network: nn.Module, share: float) -> None:
+    torch._foreach_lerp_(list(mean.parameters()), list(network.parameters()), share)
 
 
 def _some(rows: Tensor, count: int) -> Tensor:

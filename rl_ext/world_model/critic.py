@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from rl_ext import terms
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.envs.state import State
-from rl_ext.world_model.descent import initialize
 
 # The policy follows the critic's slopes. Along inputs that only echo the state, those would be noise.
 _ECHOES = (terms.LastAction, terms.LastTargetOffset, terms.ReplayActions)
@@ -26,7 +25,6 @@ class Critic(nn.Module):
         width = sum(env.columns[term.group][name] // term.history for name, term in read.items()) + self._draws.shape[1]
         self.normalizer = EmpiricalNormalization(width)
         self.mlp = MLP(width, 1, list(hidden_dims), activation)
-        initialize(self.mlp)
 
     def inputs(self, state: State) -> Tensor:
         """`state` holds T x N worlds."""

@@ -48,10 +48,10 @@ class Descent:
         self._usual_norm = state["usual_norm"].to(self._usual_norm)
 
 
-def initialize(mlp: nn.Sequential) -> None:
-    """He's scale for the hidden layers, and silence for the last. Torch's smaller scale wastes the first updates."""
+def initialize(mlp: nn.Sequential, strong: bool) -> None:
+    """Silence the last layer. `strong` gives the others He's scale, in place of torch's smaller one."""
     *hidden, last = (layer for layer in mlp if isinstance(layer, nn.Linear))
-    for layer in hidden:
+    for layer in hidden if strong else ():
         nn.init.kaiming_normal_(layer.weight, nonlinearity="linear" if layer is hidden[0] else "relu")
     nn.init.zeros_(last.weight)
     nn.init.zeros_(last.bias)

@@ -1,5 +1,6 @@
 """A learned model of one step of the physics. Only its slopes are used, so its errors never add up."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -79,7 +80,7 @@ class Dynamics(nn.Module):
         self.output_normalizer = EmpiricalNormalization(self.num_outputs, eps=1e-4)
         self.mlp = MLP(self.num_inputs, self.num_outputs, list(hidden_dims), "swish")
         self.linear = nn.Linear(self.num_inputs, self.num_outputs, bias=False)
-        initialize(self.mlp)
+        initialize(self.mlp, strong=True)
         nn.init.zeros_(self.linear.weight)
 
         # Semi-implicit Euler moves at the mean of the velocities that end its substeps.
@@ -87,6 +88,11 @@ class Dynamics(nn.Module):
         self._quat_rates = scene.constant(quat_product_table()[:, 1:].reshape(12, 4) / 2)
         weights = np.outer([1, _TRAVEL_WEIGHT], np.r_[[_ROOT_WEIGHT] * 6, [1] * (nv - 6)]).ravel()
         self._weights = scene.constant(weights / weights.sum())
+
+    def twin(self) -> "Dynamics":
+        """Return a copy with weights of its own, and the same normalisers."""
+        shared = (self._scene, self.clearances, self.input_normalizer, self.output_normalizer)
+        return copy.deepcopy(self, {id(part): part for part in shared})
 
     def inputs(self, sensed: Sensed, ctrl: Tensor, draws: Tensor, clearance: Clearance) -> Tensor:
         """Return [N, num_inputs]. Nothing in them depends on the robot's place or heading."""

@@ -11,20 +11,22 @@ from rl_ext.schema import Checked
 class WorldModelCfg(Checked):
     """Learning by gradients through a learned model of the physics. Every rate falls over the run's second half."""
 
-    learning_rate: float = 1.5e-3
+    learning_rate: float = 3e-3
     """Of the policy, at the start."""
     model_learning_rate: float = 2.5e-3
     critic_learning_rate: float = 2.5e-3
     gamma: float = 0.965
-    noise: float = 0.15
+    noise: float = 0.12
     """Mean deviation of the noise on the actions, from which the model learns what they do."""
     averaging: float = 0.98
     """Decay per update of the running mean of the policy's weights. That mean is what is played and exported."""
-    most_gradient: float = 5.0
+    most_gradient: float = 3.0
     """No world's gradient passes this multiple of the median."""
-    caution: float = 0.1
+    caution: float = 0.02
     """Weight of the gradient away from the terminations."""
-    critic_steps: int = 2
+    strong_start: bool = False
+    """The actor's and the critic's first weights have He's scale. A walker needs it, and a tracker is slowed by it."""
+    critic_steps: int = 1
     """Minibatches in which the critic learns each rollout."""
     model_dims: tuple[int, ...] = (192, 192, 192)
     model_steps: int = 1

@@ -32,7 +32,11 @@ def hardware_run(tmp_path_factory, teachers):
 def stir(checkpoint):
     """A new actor is nearly silent, which would hide a wrong input."""
     weights = checkpoint.data["actor_state_dict"]
+    generator = torch.Generator().manual_seed(0)
     last = [name for name in weights if name.startswith("mlp.") and name.endswith("weight")][-1]
-    weights[last] = torch.randn(weights[last].shape, generator=torch.Generator().manual_seed(0))
+    for name in (name for name in weights if name.startswith("mlp.") and name.endswith("weight")):
+        # Stronger hidden layers would make the loop through the last action chaotic, and so amplify rounding.
+        deviation = 1 if name == last else (3 * weights[name].shape[1]) ** -0.5
+        weights[name] = deviation * torch.randn(weights[name].shape, generator=generator)
     weights["obs_normalizer._std"].clamp_(min=0.5)
     write_checkpoint(checkpoint.path, checkpoint.data)

@@ -148,7 +148,7 @@ class Compass(terms.Observation):
 
 
 def test_a_walker_that_reads_its_heading_is_refused(tmp_path):
-    recipe = api.recipe("velocity", hardware=True, device="cpu", iterations=1, num_envs=8, steps_per_env=4)
+    recipe = api.recipe("velocity", hardware=True, device="cpu", iterations=40, num_envs=8, steps_per_env=4)
     run = api.train(recipe.with_terms(observations={"compass": Compass()}), out=tmp_path / "run", threads=1)
     with pytest.raises(UsageError, match="such as its heading"):
         run.export(tmp_path / "folder", format="unitree")
