@@ -121,6 +121,8 @@ def _recipe(plan: _Plan, stage: str, out: Path, placement: Placement, new_limits
     stages = list(plan.minutes)
     position = stages.index(stage)
     changes: dict[str, Any] = {"minutes": plan.minutes[stage], "seed": request.seed or 0}
+    if stage == "g1-track":  # The students are tuned on PPO's tracker.
+        changes["learner"] = "ppo"
     changes["init"] = str(out / stages[position - 1]) if position else request.init
     if request.num_envs is not None:
         changes["num_envs"] = request.num_envs

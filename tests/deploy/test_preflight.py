@@ -11,7 +11,7 @@ from rl_ext.runs.run_folder import open_run
 
 
 def test_an_untrained_tracker_is_not_ready(rl_ext, hardware_run):
-    report = json.loads(rl_ext("eval", hardware_run("g1-track"), "--hardware", "--trials", 2, "--json"))
+    report = json.loads(rl_ext("eval", hardware_run("g1-track", learner="ppo"), "--hardware", "--trials", 2, "--json"))
     assert (report["ready"], report["falls"], report["success"]) == (False, 2, 0)
     assert report["latency_survived"] is report["trunk_payload_survived"] is None
     assert len(report["joints"]) == 29
