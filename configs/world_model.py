@@ -98,7 +98,7 @@ def with_smooth_terms(recipe: Recipe) -> Recipe:
 
 
 def suits_world_model(recipe: Recipe, robot: Robot, is_library: Callable[[], bool]) -> bool:
-    """Whether it is measured to beat PPO on such a run, from scratch on a CPU."""
+    """Whether it is the default for such a run, from scratch on a CPU."""
     is_built_in = recipe.name.removeprefix("g1-") in ("track", "velocity") and "plain-layout" not in recipe.presets
     if not (is_built_in and isinstance(recipe, GaussianRecipe)) or unmodelled(recipe.task, robot):
         return False

@@ -23,7 +23,7 @@ def print_settings(options: object, recipe: Recipe) -> None:
         rows.append(("--no-odometry", "The actor does not know its position or linear velocity."))
         rows.append(("--hardware", "Train for a real robot: its sensors, delays, motors and wear."))
         rows.append(("--plain-layout", "A tracker sees only the 154 values that every runtime builds."))
-        rows.append(("--learner ppo|world-model", "How a plain actor learns. By default the one that measures best."))
+        rows.append(("--learner ppo|world-model", "How a plain actor learns. By default the one that suits the run."))
     rows += [row for row in _rows(recipe, "") if not row[0].startswith(("--name ", "--presets "))]
     for flag, about in rows:
         print(plain(f"  {flag:{_WIDTH}} {about}".rstrip()))
