@@ -101,6 +101,7 @@ def type_into(page, label, text, after_each_key=lambda: None):
         page.keyboard.press(key)
         after_each_key()
     page.keyboard.press("Enter")
+    page.wait_for_timeout(200)  # viser sends only the last event of any 50 ms, and no hand reaches a control so soon.
 
 
 def a_round_trip(page, player):
@@ -179,6 +180,7 @@ def test_a_token_policy_is_steered_by_typing_and_sliding(browser, tiny_run):
         slider(page, "vy (m/s)").press("End")
         until(lambda: box(page, "vy (m/s)").input_value() == f"{playback.high[1]:g}")
         type_into(page, "Temperature", "1.5")
+        until(lambda: actor.temperature == 1.5)
         slider(page, "Top-p").press("Home")
         until(lambda: (playback.command[1], actor.temperature, actor.top_p) == (playback.high[1], 1.5, 0))
         click(page, "button", "Step")
