@@ -18,6 +18,7 @@ from rl_ext.algorithms.labelled_steps import LabelledSteps
 from rl_ext.algorithms.latent_ppo import read_actor
 from rl_ext.algorithms.lessons import TARGET_ACTIONS, lesson_for
 from rl_ext.algorithms.optimizers import OPTIMIZERS
+from rl_ext.algorithms.ranks import average_gradients, broadcast_weights
 from rl_ext.errors import UsageError, require
 from rl_ext.models.handover import copy_parts
 from rl_ext.models.parts import Inputs
@@ -222,17 +223,11 @@ class LatentDistillation:
         return bool(load_cfg.get("iteration"))
 
     def broadcast_parameters(self) -> None:
-        for model in (self.actor, self.teacher):
-            for tensor in model.state_dict().values():
-                torch.distributed.broadcast(tensor, src=0)
+        broadcast_weights([self.actor, self.teacher])
 
     def reduce_parameters(self) -> None:
         """Average the gradients over the ranks."""
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]) / torch.distributed.get_world_size()
-        torch.distributed.all_reduce(flat)
-        for gradient, part in zip(gradients, flat.split([gradient.numel() for gradient in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))
+        average_gradients([p.grad for p in self._parameters if p.grad is not None])
 
     def _scheduled(self, schedule: Sequence[float]) -> float:
         first, last, until = schedule

@@ -31,9 +31,7 @@ def target_function(scene: Scene, cfg: JointTargets) -> Callable[[Sensed, Tensor
 
 def replay_function(scene: Scene) -> Callable[[Sensed], Tensor]:
     """Return (sensed) -> the joint targets [N, J] that would replay the command "reference"."""
-    # A servo trails its target by kd / kp seconds, and a held target by half a step more.
-    trail = scene.robot.kd / scene.robot.kp + scene.dt / 2
-    lead = scene.constant(trail / (REFERENCE_OFFSETS[1] * scene.dt))
+    lead = scene.constant(scene.servo_trail / (REFERENCE_OFFSETS[1] * scene.dt))
 
     def replay(sensed: Sensed) -> Tensor:
         window = sensed.commands["reference"]

@@ -61,6 +61,8 @@ class Scene:
         """And in `qvel`."""
         self.standing = self.constant(self.robot.standing[7:])
         """[J] joint positions."""
+        self.servo_trail = self.robot.kd / self.robot.kp + self.dt / 2
+        """[J], s. A servo trails its target by kd / kp, and a held target by half a step more."""
 
         # What the terms have asked for, which the environment then keeps.
         self.contacts: list[tuple[int, int | None]] = []

@@ -54,8 +54,7 @@ class Stride:
         robot = scene.robot
         moves = scene.constant(self._moves.reshape(-1, len(robot.joint_names)))
         height = _STEP_HEIGHT * robot.cfg.standing_height
-        # A servo trails its target by kd / kp seconds, and a held target by half a step more.
-        lead = float(np.median(robot.kd / robot.kp) + scene.dt / 2) / robot.cfg.gait_period
+        lead = float(np.median(scene.servo_trail)) / robot.cfg.gait_period
 
         def targets(sensed: Sensed) -> Tensor:
             command = sensed.commands["command"]

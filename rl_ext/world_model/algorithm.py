@@ -14,9 +14,10 @@ from rsl_rl.utils import resolve_class
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from rl_ext.algorithms.ranks import broadcast_weights
 from rl_ext.console import notify
 from rl_ext.envs.robot_env import RobotEnv
-from rl_ext.envs.state import State
+from rl_ext.envs.state import Sensed, State
 from rl_ext.errors import require
 from rl_ext.world_model.critic import Critic, lambda_returns
 from rl_ext.world_model.descent import Descent, initialize
@@ -53,6 +54,7 @@ class WorldModelGradient:
         self.model = Dynamics(env.scene, env.variation.draws.shape[1], cfg.model_dims).to(env.device)
         """The running mean of the fitted model's weights, whose slopes are steadier."""
         self._fitted = self.model.twin()
+        self.model.requires_grad_(False)
         self._env = env
         self._retracer = Retracer(env)
         self._nearness = [
@@ -100,8 +102,9 @@ class WorldModelGradient:
     def update(self) -> tuple[dict[str, float], dict[str, float]]:
         rollout = self.finished_rollout()
         with torch.no_grad():
-            clearance = self.model.clearances(self._retracer.before(rollout))
-            self._remember(rollout, clearance)
+            before = self._retracer.before(rollout)
+            clearance = self.model.clearances(before)
+            self._remember(rollout, before, clearance)
         is_warm = self.updates >= self.cfg.warm_up
         effort = 1 if is_warm else _WARM_UP_EFFORT
         model_loss = torch.stack([self._fit_model() for _ in range(effort * self.cfg.model_steps)]).mean()
@@ -132,10 +135,9 @@ class WorldModelGradient:
             rollout[name].nan_to_num_(0, 0, 0)
         return rollout
 
-    def _remember(self, rollout: Rollout, clearance: Clearance) -> None:
+    def _remember(self, rollout: Rollout, before: Sensed, clearance: Clearance) -> None:
         """Keep the rollout's transitions for the model."""
         model = self.model
-        before = self._retracer.before(rollout)
         draws = self._env.variation.draws.repeat(len(rollout["qpos"]), 1)
         inputs = model.inputs(before, rollout["ctrl"].flatten(0, 1), draws, clearance)
         outputs = model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
@@ -162,7 +164,7 @@ class WorldModelGradient:
         retracer = self._retracer
         clearance = clearance or self.model.clearances(retracer.before(rollout))
         discounts = cfg.gamma * ~rollout["done"]
-        with _frozen(self.model), _frozen(self.critic):
+        with _frozen(self.critic):
             steps = retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
             last = {name: value[-1:] for name, value in rollout.items()}
             last_state = retracer.after(last, Steps(*(part[-1:] for part in steps)), discounts[-1:])
@@ -261,9 +263,7 @@ class WorldModelGradient:
             self.updates = self.cfg.warm_up
 
     def broadcast_parameters(self) -> None:
-        for network in self._networks.values():
-            for tensor in network.state_dict().values():
-                torch.distributed.broadcast(tensor, src=0)
+        broadcast_weights(self._networks.values())
         _follow(self._fitted, self.model, 1.0)
 
 

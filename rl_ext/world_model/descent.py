@@ -6,6 +6,7 @@ import torch
 from torch import distributed, nn
 
 from rl_ext.algorithms.optimizers import Soap
+from rl_ext.algorithms.ranks import average_gradients
 
 _WARM_UP_STEPS = 30
 _USUAL_DECAY = 0.95
@@ -24,10 +25,7 @@ class Descent:
         """Use up the gradients. Return whether they were not finite, and so counted as zero."""
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         if distributed.is_initialized():
-            flat = torch.cat([gradient.flatten() for gradient in gradients]) / distributed.get_world_size()
-            distributed.all_reduce(flat)
-            for gradient, part in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
-                gradient.copy_(part.view_as(gradient))
+            average_gradients(gradients)
         norm = nn.utils.get_total_norm(gradients)
         is_usable = norm.isfinite() & (norm > 0)
         kept = norm.minimum(_MOST_NORM * self._usual_norm)
