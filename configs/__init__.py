@@ -17,6 +17,8 @@ _FOR_ANY_ROBOT: dict[str, Callable[[], Recipe]] = {
     "steer": builtin.steer,
     "vae": builtin.vae,
     "vae-steer": builtin.vae_steer,
+    "touch": builtin.touch,
+    "rise": builtin.rise,
 }
 RECIPES = {f"g1-{name}": make for name, make in _FOR_ANY_ROBOT.items()} | {"gym": builtin.gym}
 """The built-in recipes. Each g1- name also stands without its prefix."""

@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+from rl_ext.envs.task_cfg import TaskCfg
 from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, TokensRecipe, VAERecipe
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
 from rl_ext.recipes.recipe import LIMITS, Recipe
 from rl_ext.recipes.steering import LatentPPOCfg, SteerRecipe, VAESteerRecipe
+from rl_ext.tasks import rise as rising
+from rl_ext.tasks import touch as touching
 from rl_ext.tasks import tracking
 from rl_ext.tasks import velocity as walking
 
@@ -87,6 +90,30 @@ def vae() -> VAERecipe:
 def vae_steer() -> VAESteerRecipe:
     """Follow a velocity command, acting in the VAE's latent space."""
     return VAESteerRecipe(name="vae-steer", task=walking.steering(), max_kl=0.02, algorithm=_LATENT_PPO)
+
+
+def touch() -> GaussianRecipe:
+    """Put the right palm on a point. With --init pretrained:g1-general-prior, tokens are the action."""
+    return _skill("touch", touching.touch()).replace(env={"episode_seconds": 20.0})
+
+
+def rise() -> GaussianRecipe:
+    """Get up from the floor, and stand."""
+    return _skill("rise", rising.rise()).replace(init_std=1.5)
+
+
+def _skill(name: str, task: TaskCfg) -> GaussianRecipe:
+    network = NetworkCfg(hidden_dims=(192, 128), activation="swish")
+    return GaussianRecipe(
+        name=name,
+        task=task,
+        default_minutes=20.0,
+        num_envs=512,
+        max_kl=0.06,
+        algorithm=PPOCfg(learning_rate=3e-3, gamma=0.98, lam=0.85),
+        actor=network,
+        critic=network,
+    )
 
 
 def gym() -> GymRecipe:

@@ -6,9 +6,9 @@ import sys
 from importlib.metadata import entry_points
 from pathlib import Path
 
-import rl_ext.terms  # noqa: F401 (It defines the built-in terms.)
 from rl_ext.envs.term import DEFINED, Term
 from rl_ext.errors import require
+from rl_ext.tasks import rise, touch  # noqa: F401 (With rl_ext.terms, they define the built-in terms.)
 
 RECIPE_GROUP = "rl_ext.recipes"
 

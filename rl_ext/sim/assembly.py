@@ -22,7 +22,8 @@ def assemble(spec: mujoco.MjSpec, cfg: RobotCfg) -> mujoco.MjSpec:
     for item in (*spec.keys, *spec.sensors, *spec.actuators, *([] if cfg.scenery else spec.worldbody.geoms)):
         spec.delete(item)
     floor = spec.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], group=0)
-    floor.contype = floor.conaffinity = floor.condim = 1
+    floor.contype = floor.conaffinity = 1
+    floor.condim = 3  # Knees and hands grip it too, though a model's own shapes may slide on each other.
     floor.margin = 0
     _add_servos(spec, cfg)
     _set_contacts(spec, cfg)

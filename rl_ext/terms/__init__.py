@@ -46,7 +46,7 @@ from rl_ext.terms.observations import (
     RootLinVel,
     Up,
 )
-from rl_ext.terms.randomizations import ActionLag, AddedMass, ComShift, Friction, Latency, Pushes, SensorNoise
+from rl_ext.terms.randomizations import ActionLag, AddedMass, ComShift, Friction, Harness, Latency, Pushes, SensorNoise
 from rl_ext.terms.rewards import (
     ActionRate,
     FollowVelocity,
@@ -58,7 +58,7 @@ from rl_ext.terms.rewards import (
     StandingHeight,
     Upright,
 )
-from rl_ext.terms.starts import Disturb, MovingStart, PlaceObject, ReferenceStart, TerrainCurriculum
+from rl_ext.terms.starts import Disturb, Fallen, MovingStart, PlaceObject, ReferenceStart, TerrainCurriculum
 from rl_ext.terms.terminations import Drift, HeightError, RotationError, Tilted, TooLow, Touches
 from rl_ext.terms.tracking_observations import (
     EndErrors,
@@ -94,6 +94,7 @@ __all__ = [
     "Drift",
     "EncoderBias",
     "EndErrors",
+    "Fallen",
     "FollowVelocity",
     "FollowYawRate",
     "FootHeight",
@@ -103,6 +104,7 @@ __all__ = [
     "FreeObject",
     "Friction",
     "GaitClock",
+    "Harness",
     "Heat",
     "HeightError",
     "HeightScan",

@@ -85,6 +85,25 @@ class ComShift(Randomization):
         return vary
 
 
+class Harness(Randomization):
+    """In training, half of the worlds have some of the robot's weight held up by its anchor."""
+
+    most: float = 0.7
+    """The largest share of the weight."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.most < 1, f"most must be at least 0 and under 1, got {self.most}.")
+
+    def build(self, scene: Scene) -> Vary:
+        anchor = scene.robot.anchor
+        most = scene.training * self.most * scene.model.body_subtreemass[1]
+
+        def vary(model: Mapping[str, Tensor], draws: Tensor) -> None:
+            model["body_gravcomp"][:, anchor] += most * draws[:, 0].relu() / model["body_mass"][:, anchor]
+
+        return vary
+
+
 class Latency(Randomization):
     """A delay between the controller and the servos, which the engine resolves to one physics step."""
 

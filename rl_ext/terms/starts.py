@@ -11,6 +11,7 @@ from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import State, uniform
 from rl_ext.envs.term import Start
 from rl_ext.errors import require
+from rl_ext.terms.falls import fallen_poses
 from rl_ext.terms.reference import reference_of
 
 _CURRICULUM_DECAY = 0.998  # Per step, of each level's counts.
@@ -57,6 +58,27 @@ class Disturb(Start):
             state.root_quat_w.copy_(torch.nn.functional.normalize(state.root_quat_w + uniform(quat_spread, count)))
             state.qpos[:, scene.joint_qpos] = (state.joint_pos + uniform(joint_spread, count)).clamp(lowest, highest)
             state.qvel[:, :6] += uniform(velocity_spread, count)
+
+        return start
+
+
+class Fallen(Start):
+    """On the floor, on the back, the front or a side, with the limbs anyhow."""
+
+    halfway_share: float = 0.4
+    """Of training's episodes, which start at any lesser tilt and more folded, as a robot that is getting up."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.halfway_share <= 1, "halfway_share must be from 0 to 1.")
+
+    def build(self, scene: Scene) -> Callable[[State], None]:
+        robot = scene.robot
+        poses = scene.constant(robot.qpos_of(fallen_poses(robot, self.halfway_share * scene.training)))
+
+        def start(state: State) -> None:
+            pose = poses[torch.randint(len(poses), (len(state.qpos),), device=poses.device)]
+            state.qpos[:, 2] += pose[:, 2] - state.root_height
+            state.qpos[:, 3:] = pose[:, 3:]
 
         return start
 

@@ -23,7 +23,8 @@ from rl_ext.world_model.critic import Critic, lambda_returns
 from rl_ext.world_model.descent import Descent, initialize
 from rl_ext.world_model.dynamics import Clearance, Dynamics
 from rl_ext.world_model.limits import unmodelled
-from rl_ext.world_model.retrace import Retracer, Rollout, Steps
+from rl_ext.world_model.replay import Replay, traced
+from rl_ext.world_model.retrace import Retracer, Rollout, Steps, part
 from rl_ext.world_model.settings import WorldModelCfg
 
 _CRITIC_LAM = 0.95
@@ -87,10 +88,14 @@ class WorldModelGradient:
 
     def act(self, obs: TensorDict) -> Tensor:
         seen = torch.cat([obs[group] for group in self.learner.obs_groups], 1)
-        mean = self._policy(seen)
+        with self._precision():
+            trace = traced(self.learner.mlp, self.learner.obs_normalizer(seen))
+        mean = trace[-1].float()
         spread = 2 * self.cfg.noise * torch.rand_like(mean[:, :1])
-        self._steps.append({"obs": seen, "mean_action": mean, "action": mean + spread * torch.randn_like(mean)})
-        return self._steps[-1]["action"]
+        action = mean + spread * torch.randn_like(mean)
+        layers = {f"layer/{index}": value for index, value in enumerate(trace)}
+        self._steps.append({"obs": seen, "mean_action": mean, "action": action, **layers})
+        return action
 
     def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict) -> dict[str, Tensor]:
         self._steps[-1] |= extras["transition"] | {"done": dones, "failed": dones & ~extras["time_outs"]}
@@ -138,8 +143,7 @@ class WorldModelGradient:
     def _remember(self, rollout: Rollout, before: Sensed, clearance: Clearance) -> None:
         """Keep the rollout's transitions for the model."""
         model = self.model
-        draws = self._env.variation.draws.repeat(len(rollout["qpos"]), 1)
-        inputs = model.inputs(before, rollout["ctrl"].flatten(0, 1), draws, clearance)
+        inputs = self._retracer.model_inputs(rollout, model, clearance).flatten(0, 1)
         outputs = model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
         if self.updates < self.cfg.warm_up:
             model.input_normalizer.update(inputs)
@@ -164,10 +168,15 @@ class WorldModelGradient:
         retracer = self._retracer
         clearance = clearance or self.model.clearances(retracer.before(rollout))
         discounts = cfg.gamma * ~rollout["done"]
+        replay = Replay(self.learner.mlp, list(part(rollout, "layer").values()))
+
+        def policy(t: int, obs: Tensor) -> Tensor:
+            return replay.at(t, self.learner.obs_normalizer(obs))
+
         with _frozen(self.critic):
-            steps = retracer.steps(rollout, self._policy, self.model, clearance, discounts, cfg.most_gradient)
+            steps = retracer.steps(rollout, policy, self.model, clearance, discounts, cfg.most_gradient)
             last = {name: value[-1:] for name, value in rollout.items()}
-            last_state = retracer.after(last, Steps(*(part[-1:] for part in steps)), discounts[-1:])
+            last_state = retracer.after(last, Steps(*(each[-1:] for each in steps)), discounts[-1:])
             last_values = self.critic(self.critic.inputs(last_state)) * ~rollout["failed"][-1]
         state = retracer.after(rollout, steps, discounts)
         rewards = self._env.judge.shares(state).sum(1).view_as(discounts)
@@ -208,10 +217,6 @@ class WorldModelGradient:
             loss.backward()
             self._descents["critic"].step(self._annealed(self.cfg.critic_learning_rate))
         return loss.detach()
-
-    def _policy(self, obs: Tensor) -> Tensor:
-        with self._precision():
-            return self.learner.mlp(self.learner.obs_normalizer(obs)).float()
 
     def _annealed(self, rate: float) -> float:
         return rate * self.learning_rate / self.cfg.learning_rate

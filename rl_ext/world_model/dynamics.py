@@ -1,7 +1,7 @@
 """A learned model of one step of the physics. Only its slopes are used, so its errors never add up."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from rl_ext.envs.linkage import Linkage, sole_corners
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed
 from rl_ext.world_model.descent import initialize
+from rl_ext.world_model.replay import Replay, traced
 
 # Heights over which a point's contact feature saturates, as shares of the standing height.
 _SOLE_REACHES = (0.018, 0.09)
@@ -112,9 +113,19 @@ class Dynamics(nn.Module):
         both = torch.stack([change, travel], 1)
         return torch.cat([sensed.to_root(both[:, :, :3]), both[:, :, 3:]], 2).flatten(1)
 
-    def advance(self, sensed: Sensed, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the next qpos and qvel."""
-        linear_b, rest = self.output_normalizer.inverse(self(inputs)).unflatten(1, (2, -1)).tensor_split([3], 2)
+    def replayed(self, recorded: Tensor) -> Callable[[int, Sensed, Tensor], tuple[Tensor, Tensor]]:
+        """Return (t, state, inputs) -> the next qpos and qvel, for inputs whose values are `recorded` [T, N, ...]."""
+        replay = Replay(self.mlp, traced(self.mlp, self.input_normalizer(recorded)))
+
+        def advance(t: int, sensed: Sensed, inputs: Tensor) -> tuple[Tensor, Tensor]:
+            normalized = self.input_normalizer(inputs)
+            outputs = replay.at(t, normalized) + self.linear(normalized)
+            return self._advanced(sensed, self.output_normalizer.inverse(outputs))
+
+        return advance
+
+    def _advanced(self, sensed: Sensed, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        linear_b, rest = outputs.unflatten(1, (2, -1)).tensor_split([3], 2)
         change, travel = torch.cat([linear_b @ sensed.root_axes_w, rest], 2).unbind(1)
         velocity, spin, joint_vel = (sensed.qvel + travel).add(change, alpha=self._change_share).tensor_split([3, 6], 1)
         quat_rate = (sensed.root_quat_w[:, :, None] * spin[:, None]).flatten(1) @ self._quat_rates

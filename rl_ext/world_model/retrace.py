@@ -45,10 +45,16 @@ class Retracer:
         """Return the T x N states that the engine was given."""
         return Sensed(self._scene, rollout["qpos"].flatten(0, 1), rollout["qvel"].flatten(0, 1))
 
+    def model_inputs(self, rollout: Rollout, model: Dynamics, clearance: Clearance) -> Tensor:
+        """Return [T, N, inputs], with no gradient."""
+        ctrl = rollout["ctrl"]
+        draws = self._env.variation.draws.repeat(len(ctrl), 1)
+        return model.inputs(self.before(rollout), ctrl.flatten(0, 1), draws, clearance).unflatten(0, ctrl.shape[:2])
+
     def steps(
         self,
         rollout: Rollout,
-        policy: Callable[[Tensor], Tensor],
+        policy: Callable[[int, Tensor], Tensor],
         model: Dynamics,
         clearance: Clearance,
         discounts: Tensor,
@@ -59,9 +65,10 @@ class Retracer:
         env = self._env
         draws = env.variation.draws
         lag = self._lag(length)
-        clearances = [Clearance(*parts) for parts in zip(*(part.split(count) for part in clearance), strict=True)]
+        advance = model.replayed(self.model_inputs(rollout, model, clearance))
+        clearances = [Clearance(*parts) for parts in zip(*(each.split(count) for each in clearance), strict=True)]
         columns = dict(zip(self._widths, rollout["obs"].split(list(self._widths.values()), 2), strict=True))
-        commands = _part(rollout, "command")
+        commands = part(rollout, "command")
 
         # What each step hands to the next. Rewards judge the mean actions, which exploration does not shake.
         recorded = {
@@ -89,10 +96,10 @@ class Retracer:
                 memory=now | {"gait_phase": rollout["memory/gait_phase"][t]},
             )
             obs, past = self._observe(sensed, now, {name: value[t] for name, value in columns.items()})
-            mean_action = policy(anchored(obs, rollout["obs"][t]))
+            mean_action = policy(t, obs)
             targets = env.joint_targets(sensed, anchored(mean_action, rollout["action"][t]))
             ctrl = anchored(targets.lerp(now["joint_targets"], lag[t]), rollout["ctrl"][t])
-            qpos, qvel = model.advance(sensed, model.inputs(sensed, ctrl, draws, clearances[t]))
+            qpos, qvel = advance(t, sensed, model.inputs(sensed, ctrl, draws, clearances[t]))
             steps.append(Steps(qpos, qvel, ctrl, targets, mean_action, now["last_action"], now["last_target_offset"]))
             if t + 1 < length:
                 modelled = torch.cat([qpos, qvel, targets, mean_action, targets - sensed.joint_pos, *past], 1)
@@ -121,7 +128,7 @@ class Retracer:
                 self._scene,
                 select(steps.qpos),
                 select(steps.qvel),
-                commands=Named.of("command", {name: select(v) for name, v in _part(rollout, "command").items()}),
+                commands=Named.of("command", {name: select(v) for name, v in part(rollout, "command").items()}),
                 memory={name: select(value) for name, value in memory.items()},
                 variables=variables,
                 engine=lambda name: select(readings[name]),
@@ -129,7 +136,7 @@ class Retracer:
                 **{name: select(value) for name, value in given.items()},
             )
 
-        recorded = _part(rollout, "variable")
+        recorded = part(rollout, "variable")
         variables = Named.of("variable", {name: value.flatten(0, 1) for name, value in recorded.items()})
         for name, variable in self._scene.variables.items():
             if variable.step is None:
@@ -195,6 +202,7 @@ def _merged(tensor: Tensor) -> Tensor:
     return tensor.flatten(0, 1)
 
 
-def _part(rollout: Rollout, kind: str) -> dict[str, Tensor]:
+def part(rollout: Rollout, kind: str) -> dict[str, Tensor]:
+    """Return the entries "KIND/NAME" by their names."""
     prefix = f"{kind}/"
     return {name.removeprefix(prefix): value for name, value in rollout.items() if name.startswith(prefix)}

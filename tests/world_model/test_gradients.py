@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+from rsl_rl.modules import MLP
 
 from rl_ext import api, terms
 from rl_ext.training.session import Session, place
 from rl_ext.world_model.anchors import carried
 from rl_ext.world_model.critic import lambda_returns
+from rl_ext.world_model.replay import Replay, traced
 
 
 def runner_of(name, tmp_path, **changes):
@@ -24,6 +26,32 @@ def roll_out(runner, shift=0.0):
             runner.alg.process_env_step(obs, reward, dones, extras)
             rewards.append(10 * reward)
     return runner.alg.finished_rollout(), torch.stack(rewards)
+
+
+def watch_actions(env):
+    """Return a list that gets each action from which joint targets are made from now on."""
+    actions = []
+    targets = env.joint_targets
+    env.joint_targets = lambda sensed, action: actions.append(action) or targets(sensed, action)
+    return actions
+
+
+@pytest.mark.parametrize("activation", ["swish", "elu", "tanh"])
+def test_a_replay_gives_the_gradients_of_the_network_itself(activation):
+    torch.manual_seed(0)
+    mlp = MLP(4, 4, [7, 5], activation)
+    first = torch.randn(3, 4, requires_grad=True)
+    states = [first]
+    for _ in range(3):
+        states.append(mlp(states[-1]))
+    wanted = torch.autograd.grad(torch.stack(states).square().sum(), [first, *mlp.parameters()])
+
+    replay = Replay(mlp, [value.detach() for value in traced(mlp, torch.stack(states[:3]))])
+    replayed = [first]
+    for t in range(3):
+        replayed.append(replay.at(t, replayed[-1]))
+    found = torch.autograd.grad(torch.stack(replayed).square().sum(), [first, *mlp.parameters()])
+    torch.testing.assert_close(found, wanted)
 
 
 @pytest.mark.parametrize(
@@ -45,8 +73,7 @@ def test_no_gradient_passes_a_reset(tmp_path):
         last.weight.data.normal_(0, 0.01)
     rollout, _ = roll_out(runner)
     assert rollout["done"][:, 0].tolist() == [False, False, True] * 2
-    means = []
-    runner.alg.learner.mlp[-1].register_forward_hook(lambda module, inputs, mean: means.append(mean))
+    means = watch_actions(runner.env)
     _, _, rewards = runner.alg.gain(rollout)
     slopes = torch.autograd.grad(rewards[5].sum(), means[:6])
     assert [bool(slope.any()) for slope in slopes] == [False] * 3 + [True] * 3
@@ -64,8 +91,7 @@ def test_the_learned_slopes_point_as_the_simulators_do(tmp_path):
     runner.env.clone_states(torch.arange(64).repeat(3))
     direction = 0.15 * torch.randn(64, 29)
     rollout, paid = roll_out(runner, torch.cat([0 * direction, direction, -direction]))
-    means = []
-    runner.alg.learner.mlp[-1].register_forward_hook(lambda module, inputs, mean: means.append(mean))
+    means = watch_actions(runner.env)
     _, _, rewards = runner.alg.gain(rollout)
     (slopes,) = torch.autograd.grad(rewards[2:].sum(), means[0])
 
