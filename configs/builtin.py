@@ -99,7 +99,7 @@ def touch() -> GaussianRecipe:
 
 def rise() -> GaussianRecipe:
     """Get up from the floor, and stand."""
-    return _skill("rise", rising.rise()).replace(init_std=1.5)
+    return _skill("rise", rising.rise()).replace(init_std=1.5, algorithm={"entropy_coef": 0.0})
 
 
 def _skill(name: str, task: TaskCfg) -> GaussianRecipe:

@@ -69,6 +69,7 @@ def _tracker(recipe: RobotRecipe, name: str, command: terms.MotionReference) -> 
     return recipe.with_terms(
         commands={name: terms.ReferenceFromStanding(**asdict(command))},
         observations={"slip": terms.ReferenceSlip(group=PRIVILEGED)},
+        randomizations={"pushes": {"speed": 0.45}},
     )
 
 
@@ -83,8 +84,10 @@ def _walker(recipe: RobotRecipe, name: str, command: terms.VelocityCommand) -> R
         rewards={
             "upper_body": terms.CalmUpperBody(weight=0.7, scale=0.15),
             "joint_acceleration": terms.JointAcceleration(weight=-0.15),
-            "heat": {"weight": -0.05},
+            "heat": {"weight": -0.07},
+            "narrow_stance": terms.NarrowStance(weight=-2.0),
         },
+        randomizations={"pushes": {"speed": 0.55, "seconds": 2.0}},
     )
 
 

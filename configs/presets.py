@@ -55,11 +55,13 @@ def gpu(recipe: Recipe) -> Recipe:
 
 def corpus(recipe: Recipe) -> Recipe:
     """For hours of clips: mirror images, other speeds and styles, and giving up on what cannot be tracked."""
-    require(is_tracker(recipe), f"{recipe.name} follows no clips. Drop the preset corpus.")
+    is_student = isinstance(recipe, StudentRecipe)
+    require(is_student or is_tracker(recipe), f"{recipe.name} follows no clips. Drop the preset corpus.")
     assert isinstance(recipe, RobotRecipe)
     varied = {"mirror": True, "speeds": (1.35,), "restyle": 1.0, "set_aside": True, "failure_share": 0.6}
     has_leads = isinstance(recipe.task.commands["reference"], terms.ReferenceFromStanding)
-    return recipe.with_terms(commands={"reference": varied | ({"leads_every": 11} if has_leads else {})})
+    recipe = recipe.with_terms(commands={"reference": varied | ({"leads_every": 11} if has_leads else {})})
+    return _general_student(recipe) if is_student else recipe
 
 
 def on_policy(recipe: Recipe) -> Recipe:
@@ -171,6 +173,25 @@ def chosen_presets(draft: Recipe, on_gpu: bool, is_library: Callable[[], bool]) 
 
 def is_tracker(recipe: Recipe) -> bool:
     return isinstance(recipe, GaussianRecipe) and "reference" in recipe.task.commands
+
+
+def _general_student(recipe: RobotRecipe) -> RobotRecipe:
+    """A larger latent, and no command: a velocity says little of most motions."""
+    changes = {
+        "tokens": {"tokens": {"num_tokens": 8, "decoder_dims": (384, 256)}},
+        "vae": {"vae": {"latent_dim": 32, "decoder_dims": (384, 256)}},
+        # With no clip to go by, a prior that drove much would stray, and learn mostly corrections and falls.
+        "prior": {
+            "prior": {"hidden_dims": (384, 192)},
+            "algorithm": {"teacher_share": (1.0, 0.85, 0.3)},
+            "task": {"commands": {"reference": {"failure_share": 0.0}}},
+            "env": {"episode_seconds": 20.0},
+        },
+    }
+    recipe = recipe.replace(num_envs=512, steps_per_env=8, **changes[recipe.agent])
+    if "command" not in recipe.task.commands:
+        return recipe
+    return recipe.with_terms(commands={"command": None}, observations={"command": None})
 
 
 def _small_updates(recipe: Recipe, num_envs: int) -> Recipe:

@@ -11,7 +11,7 @@ from rl_ext.recipes.world_model import WorldModelRecipe
 from rl_ext.sim.robot import Robot
 from rl_ext.world_model.limits import unmodelled
 
-_STEADY = {"learning_rate": 2e-3, "most_gradient": 5.0, "critic_steps": 2}
+_STEADY = {"learning_rate": 2e-3, "most_gradient": 5.0, "critic_steps": 2, "model_steps": 1}
 
 
 def world_model(recipe: Recipe) -> Recipe:
@@ -28,12 +28,13 @@ def world_model(recipe: Recipe) -> Recipe:
     )
     if "corpus" in recipe.presets:
         recipe = recipe.replace(
-            num_envs=144,
-            steps_per_env=22,
+            num_envs=120,
+            steps_per_env=26,
             actor={"hidden_dims": (512, 256, 256)},
             algorithm={
                 **_STEADY,
-                "caution": 0.1,
+                "caution": 0.06,
+                "gamma": 0.97,
                 "averaging": 0.99,
                 "model_dims": (256, 256, 256),
                 "model_batch": 1536,
@@ -73,7 +74,7 @@ def _with_stride(recipe: Recipe) -> Recipe:
         "foot_height": {"weight": 2.0, "scale": 0.05},
         "foot_slip": {"weight": 0.0},
     }
-    ends = {"tilt": {"limit": 0.5}, "height": {"share": 0.8}}  # The gradients of a lost robot only teach flailing.
+    ends = {"tilt": {"limit": 0.6}, "height": {"share": 0.75}}  # The gradients of a lost robot only teach flailing.
     task = recipe.task
     return recipe.replace(task={"action": {"base": "stride"}}).with_terms(
         starts={"moving": terms.MovingStart()},
@@ -84,15 +85,19 @@ def _with_stride(recipe: Recipe) -> Recipe:
 
 
 def with_smooth_terms(recipe: Recipe) -> Recipe:
-    """Gradients find jerky actions far sooner than PPO does, so those cost more."""
+    """Gradients find jerky actions far sooner than PPO does, so those cost more.
+
+    So does a joint's error: a light joint that no reward holds drifts along the critic's false slopes.
+    """
     assert isinstance(recipe, WorldModelRecipe)
     task = recipe.task
     rates = [name for name, term in task.rewards.items() if isinstance(term, terms.ActionRate)]
     sees_clip = any(
         isinstance(term, terms.ReferenceJointMoves) and term.group == "goal" for term in task.observations.values()
     )
+    strays = {"strays": terms.TrackJoints(weight=-0.3)} if "reference" in task.commands else {}
     return recipe.with_terms(
-        rewards={name: {"weight": -0.5} for name in rates},
+        rewards={name: {"weight": -0.5} for name in rates} | strays,
         observations={"soles": terms.ReferenceSoles()} if sees_clip else {},
     )
 

@@ -6,13 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rl_ext.console import notify
 from rl_ext.errors import UsageError, require
 from rl_ext.motion.options import ReadOptions
+from rl_ext.policy import token_clips
 from rl_ext.policy.controller import check_stored_meaning
 from rl_ext.policy.evaluate import score
 from rl_ext.policy.gym_policy import require_trusted
 from rl_ext.policy.preflight import preflight
+from rl_ext.policy.token_clips import TokenClip
 from rl_ext.recipes.plain import changed
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.toml import read_config
@@ -27,7 +31,7 @@ from rl_ext.training.compose import RUN_OPTIONS, compose
 from rl_ext.training.runner import Logger
 from rl_ext.training.session import Session, place
 
-__all__ = ["Recipe", "Run", "UsageError", "chain", "load", "recipe", "train"]
+__all__ = ["Recipe", "Run", "TokenClip", "UsageError", "chain", "load", "recipe", "train"]
 
 PathLike = str | os.PathLike
 Motions = PathLike | Sequence[PathLike]
@@ -150,6 +154,15 @@ class Run:
         request = changed(Request(), {"motion": motion, "reading": reading})
         export_as(format, self._checkpoint, Path(out), overwrite, request.motion, request.reading)
         return Path(out)
+
+    def encode(self, motion: PathLike, **reading: Any) -> TokenClip:
+        """Return the tokens by which this token tracker performs one clip."""
+        request = changed(Request(), {"motion": motion, "reading": reading})
+        return token_clips.encode(self._checkpoint, request.motion, request.reading)
+
+    def decode(self, tokens: TokenClip) -> np.ndarray:
+        """Return the poses [T + 1, 7 + J], at 50 Hz, of a robot whose decoder gets `tokens`."""
+        return token_clips.decode(self._checkpoint, tokens).qpos
 
     def play(self, motion: Motions = (), **flags: Any) -> None:
         """Watch the policy. `flags` are those of `rl-ext play`, such as `video="walk.mp4"` or `port=8080`."""

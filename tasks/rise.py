@@ -21,8 +21,8 @@ def rise() -> terms.TaskCfg:
             "height": Height(weight=3.0),
             "uprightness": Uprightness(weight=1.0),
             "on_feet": OnFeet(weight=1.5),
-            "at_ease": AtEase(weight=2.0),
-            "action_rate": terms.ActionRate(weight=-0.004),
+            "at_ease": AtEase(weight=4.0),
+            "action_rate": terms.ActionRate(weight=-0.01),
         },
         terminations={"stays_down": StaysDown(), "stands": Stands(time_out=True)},
         randomizations=common.randomizations() | {"harness": terms.Harness()},
@@ -89,13 +89,14 @@ class Stands(terms.Termination):
 
 
 class StaysDown(terms.Termination):
-    """The robot has been down for `seconds` on end."""
+    """The robot has been down for `seconds` on end, or the episode has lasted to the `deadline`."""
 
     seconds: float = 6.0
+    deadline: float = 9.5
 
     def build(self, scene: terms.Scene) -> Callable[[terms.State], Tensor]:
         seconds = _seconds_up_and_down(scene)
-        return lambda state: seconds(state)[:, 1] > self.seconds
+        return lambda state: (seconds(state)[:, 1] > self.seconds) | (state.seconds > self.deadline)
 
 
 def _is_up(state: terms.State) -> Tensor:

@@ -37,7 +37,7 @@ def touch() -> terms.TaskCfg:
 class PointToTouch(terms.Command):
     """[N, 3], m: x and y from the root in its heading frame, and z above the ground.
 
-    In training a point stays for `seconds` on average, so that touching never costs reward. Else it stays until touched.
+    In training a point stays for `seconds` on average, so that a touch never costs reward. Else, until it is touched.
     """
 
     distances: tuple[float, float] = (0.2, 2.1)
@@ -67,7 +67,8 @@ class PointToTouch(terms.Command):
 
         def command(state: terms.State) -> Tensor:
             point_w = state.variables["point_w"]
-            return torch.cat([state.to_heading(point_w - state.root_pos_w)[:, :2], scene.over_ground(point_w)[:, None]], 1)
+            x, y, _ = state.to_heading(point_w - state.root_pos_w).unbind(1)
+            return torch.stack([x, y, scene.over_ground(point_w)], 1)
 
         distance = _palm_distance(scene)
         scene.variable("point_w", draw, redraw)

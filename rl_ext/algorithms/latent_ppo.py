@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 from rl_ext.algorithms.settings import AS_IN_PPO
 from rl_ext.errors import require
 from rl_ext.models.latent_actor import LatentActor
+from rl_ext.shipped import resolve
 
 
 class LatentPPO(PPOVtrace):
@@ -90,9 +90,15 @@ class LatentPPO(PPOVtrace):
 
 def read_actor(path: str) -> Mapping[str, Tensor]:
     """Return the actor's weights from an rsl_rl checkpoint."""
-    require(Path(path).is_file(), f"There is no checkpoint file at {path}.")
-    checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    return read_checkpoint(path)["actor_state_dict"]
+
+
+def read_checkpoint(path: str) -> Mapping[str, Any]:
+    """`path` is a file or "pretrained:NAME"."""
+    file = resolve(str(path))
+    require(file.is_file(), f"There is no checkpoint file at {path}.")
+    checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     require(
         "actor_state_dict" in checkpoint, f"{path} holds no actor_state_dict. Give a checkpoint of an rsl_rl runner."
     )
-    return checkpoint["actor_state_dict"]
+    return checkpoint

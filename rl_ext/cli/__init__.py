@@ -18,6 +18,7 @@ _COMMANDS = {
     "play": ("cli.play:play", "watch a policy in a browser, a window or a video"),
     "export": ("cli.export:export", "write a policy as ONNX"),
     "motion": ("", "inspect, convert, retarget, watch or download clips"),
+    "tokens": ("", "turn a clip into tokens, and watch them"),
     "robot": ("", "write a config for your own robot"),
     "bench": ("cli.bench:bench", "measure this machine's speed"),
 }
@@ -30,7 +31,11 @@ _MOTION_COMMANDS = {
 }
 _RUN_COMMANDS = ("train", "chain", "eval", "play", "export", "bench")  # These take --import.
 _ROBOT_COMMANDS = {"init": ("cli.robot:init", "guess a config for an MJCF or URDF model, and check that it stands")}
-_GROUPS = {"motion": _MOTION_COMMANDS, "robot": _ROBOT_COMMANDS}
+_TOKEN_COMMANDS = {
+    "encode": ("cli.tokens:encode", "write the tokens by which a tracker performs a clip"),
+    "play": ("cli.tokens:play", "watch what the decoder makes of them"),
+}
+_GROUPS = {"motion": _MOTION_COMMANDS, "tokens": _TOKEN_COMMANDS, "robot": _ROBOT_COMMANDS}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -25,7 +25,8 @@ from rl_ext.recipes.lookup import IMPORTED
 from rl_ext.recipes.plain import changed, nested
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.toml import read_config
-from rl_ext.runs.run_folder import PRETRAINED, RunFolder
+from rl_ext.runs.run_folder import RunFolder
+from rl_ext.shipped import PRETRAINED
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.protocol import Backend
 from rl_ext.tasks.robots import robot_names

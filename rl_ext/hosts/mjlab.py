@@ -1,4 +1,4 @@
-"""`PPOVtrace` in mjlab. mjlab imports this module through an entry point, which registers its G1 tasks anew."""
+"""Our agents in mjlab. mjlab imports this module through an entry point, which registers its G1 tasks anew."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +8,9 @@ from mjlab.tasks import registry
 
 from rl_ext.algorithms.settings import Settings
 from rl_ext.hosts.convert import CLASS_NAME, RunnerCfg, swap_algorithm
+from rl_ext.hosts.mjlab_latents import with_decoder, with_latent_agent
 
-__all__ = ["PPOVtraceCfg", "register_vtrace_task", "with_vtrace"]
+__all__ = ["PPOVtraceCfg", "register_latent_task", "register_vtrace_task", "with_vtrace"]
 
 
 @dataclass
@@ -39,6 +40,17 @@ def register_vtrace_task(task_id: str, **overrides: Any) -> str:
     return new_id
 
 
+def register_latent_task(task_id: str, new_id: str, source: str = "pretrained:g1-general-prior") -> None:
+    """Register a copy of a task whose actions are the latents of `source`: a prior or a VAE that is told no task."""
+    registry.register_mjlab_task(
+        new_id,
+        env_cfg=with_decoder(registry.load_env_cfg(task_id), source),
+        play_env_cfg=with_decoder(registry.load_env_cfg(task_id, play=True), source),
+        rl_cfg=with_latent_agent(registry.load_rl_cfg(task_id), source),
+        runner_cls=registry.load_runner_cls(task_id),
+    )
+
+
 def _register_g1_tasks() -> None:
     # By name, so that other plugins' tasks are left alone.
     for task_id in (
@@ -49,6 +61,8 @@ def _register_g1_tasks() -> None:
     ):
         if task_id in registry.list_tasks():
             register_vtrace_task(task_id)
+    if (task_id := "Mjlab-Velocity-Flat-Unitree-G1") in registry.list_tasks():
+        register_latent_task(task_id, f"{task_id}-Tokens")
 
 
 # Here and not in a module of its own, which would meet this one half imported whenever this one is imported first.

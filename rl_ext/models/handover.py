@@ -17,6 +17,13 @@ _SOURCES = {
     "memory": "memory",
     "distribution": "distribution",
 }
+_NEW_COLUMNS = {
+    "trunk.0.weight": 0.0,
+    "mlp.0.weight": 0.0,
+    "inputs.normalizer._mean": 0.0,
+    "inputs.normalizer._var": 1.0,
+    "inputs.normalizer._std": 1.0,
+}
 
 
 def copy_parts(actor: nn.Module, state_dict: Mapping[str, Tensor], only: tuple[str, ...] = tuple(_SOURCES)) -> None:
@@ -31,6 +38,8 @@ def copy_parts(actor: nn.Module, state_dict: Mapping[str, Tensor], only: tuple[s
             "This actor keeps a frozen copy of a trained prior, but the checkpoint has none. Train a prior first.",
         )
         if wanted and given:
+            if _SOURCES[name] == "prior" and _width(given) == _width(_part(state_dict, "decoder")):
+                given = _with_room_for_a_goal(given, _width(wanted) - _width(given))
             _check_fit(name, wanted, given)
             taken |= {f"{name}.{key}": value for key, value in given.items()}
     frozen = {key: own[key].new_ones(()) for key in taken if key.endswith("inputs.frozen")}
@@ -45,6 +54,16 @@ def _kind(state_dict: Mapping[str, Tensor]) -> str:
 
 def _part(state_dict: Mapping[str, Tensor], name: str) -> dict[str, Tensor]:
     return {key.removeprefix(f"{name}."): value for key, value in state_dict.items() if key.startswith(f"{name}.")}
+
+
+def _width(part: Mapping[str, Tensor]) -> int:
+    return part["inputs.normalizer._mean"].shape[1]
+
+
+def _with_room_for_a_goal(prior: dict[str, Tensor], columns: int) -> dict[str, Tensor]:
+    """Let a prior that reads only the state read `columns` more. They start with no weight, and are not normalised."""
+    fills = {key: fill for key, fill in _NEW_COLUMNS.items() if key in prior and columns > 0}
+    return prior | {key: nn.functional.pad(prior[key], (0, columns), value=fill) for key, fill in fills.items()}
 
 
 def _check_fit(name: str, wanted: dict[str, Tensor], given: dict[str, Tensor]) -> None:

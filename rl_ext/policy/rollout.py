@@ -1,5 +1,6 @@
 """Worlds that a controller drives on the CPU, in finer physics than it trained in."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -68,6 +69,18 @@ class Rollout:
     def poses(self) -> np.ndarray:
         """[N, 7 + J]."""
         return self.controller.robot.pose_of(self.sim.qpos.double().numpy())
+
+    @property
+    def variables(self) -> Mapping[str, Tensor]:
+        """What the task's terms keep, each [N, ...]."""
+        return self._episode.variables
+
+    def set_variable(self, name: str, value: Tensor) -> None:
+        """Change one of `variables`, and make the commands anew. They must not read the engine."""
+        commands = self._episode.commands
+        self.variables[name].copy_(value)
+        state = State(self._scene, self.sim.qpos, self.sim.qvel, commands=commands, variables=self.variables)
+        self._episodes.step_commands(state, commands)
 
     def follow(self, reference: Reference, frame: int = 0) -> None:
         """Say where on which clip the next start is, for the task's commands beside "reference"."""

@@ -11,6 +11,7 @@ from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
 from rl_ext.recipes.learning import NetworkCfg, Optimizer, gaussian
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
 from rl_ext.schema import Checked
+from rl_ext.tasks.roaming import roaming
 from rl_ext.tasks.velocity import steering
 
 _LABELS = ("replay", "command")  # A student's groups that its tracker does not read.
@@ -66,18 +67,26 @@ class StudentRecipe(RobotRecipe):
 
     def _distil(self, actor: dict, teacher: dict, offset: str | None) -> dict[str, Any]:
         algorithm = {"class_name": "rl_ext:LatentDistillation", "teacher_offset": offset, **asdict(self.algorithm)}
-        obs_groups = {"actor": self.actor_groups, "teacher": self.tracker_groups}
+        obs_groups = {"actor": self.chooser_groups, "teacher": self.tracker_groups}
         return {"algorithm": algorithm, "obs_groups": obs_groups, "actor": actor, "teacher": teacher}
 
     @property
+    def is_commanded(self) -> bool:
+        return "command" in self.task.groups
+
+    @property
     def actor_groups(self) -> list[str]:
+        return self.chooser_groups
+
+    @property
+    def chooser_groups(self) -> list[str]:
         return [group for group in self.task.groups if group in ("state", "command")]
 
     @property
     def play_task(self) -> TaskCfg:
-        """A prior learns on clips, and plays on a user's commands."""
+        """A prior learns on clips. It plays on a user's commands, or does as it likes if it is told none."""
         seen = {name: term for name, term in self.task.observations.items() if term.group in self.actor_groups}
-        task = steering()
+        task = steering() if self.is_commanded else roaming()
         hidden = {name: term for name, term in task.observations.items() if term.group == PRIVILEGED}
         return replace(task, observations=seen | hidden, action=self.task.action)
 
@@ -108,7 +117,7 @@ class TokensRecipe(TrackerStudentRecipe):
     tokens: TokensCfg = TokensCfg()
 
     @property
-    def actor_groups(self) -> list[str]:
+    def chooser_groups(self) -> list[str]:
         return self.tracker_groups
 
     @property
@@ -139,5 +148,15 @@ class VAERecipe(TrackerStudentRecipe):
 
     vae: VAECfg = VAECfg()
 
+    @property
+    def actor_groups(self) -> list[str]:
+        return self.chooser_groups if self.is_commanded else self.tracker_groups
+
+    @property
+    def play_task(self) -> TaskCfg:
+        """With no command to follow, it plays as a tracker, by the mean of its posterior."""
+        return super().play_task if self.is_commanded else self.task
+
     def runner_cfg(self) -> dict[str, Any]:
-        return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.tracker_groups})
+        tracks = {} if self.is_commanded else {"use_posterior": True, "temperature": 0.0}
+        return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.tracker_groups} | tracks)

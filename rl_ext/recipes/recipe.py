@@ -156,6 +156,11 @@ class RobotRecipe(Recipe):
         """The observation groups that the trained policy reads."""
         return self.task.groups
 
+    @property
+    def chooser_groups(self) -> list[str]:
+        """Those that are read by what chooses the action or the latent, and so by the next stage's first layer."""
+        return self.actor_groups
+
     def continuing(self, source: Recipe) -> Self:
         assert isinstance(source, RobotRecipe)
         return replace(super().continuing(source), env=replace(self.env, sim=source.env.sim))

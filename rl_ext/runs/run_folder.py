@@ -20,8 +20,8 @@ from rl_ext.recipes.recipe import Recipe
 from rl_ext.recipes.toml import config_text
 from rl_ext.runs.checkpoint import Checkpoint, DamagedError, replacing, write_checkpoint
 from rl_ext.runs.migrations import FORMAT, check_format
+from rl_ext.shipped import resolve
 
-PRETRAINED = Path(__file__).parent.parent / "pretrained"
 CHAIN_ORDER = ("g1-track", "g1-tokens", "g1-prior", "g1-steer", "g1-vae", "g1-vae-steer")
 """The folders of a chain's stages, each after those that it learns from."""
 _KEPT = 3
@@ -162,11 +162,7 @@ class RunFolder:
 def open_run(run: str | os.PathLike) -> Checkpoint:
     """Return the checkpoint that a run folder, a chain's folder, a checkpoint file or `pretrained:NAME` stands for."""
     run = os.fspath(run)
-    if run.startswith("pretrained:"):
-        shipped = {f"pretrained:{path.stem}": path for path in sorted(PRETRAINED.glob("*.pt"))}
-        require(run in shipped, f"There is no {run}. Choose from: {', '.join(shipped)}.")
-        return Checkpoint.read(shipped[run])
-    path = Path(run)
+    path = resolve(run)
     require(path.exists(), f"There is no run at {run}. Give a run folder, a checkpoint file or pretrained:NAME.")
     if path.is_file():
         return Checkpoint.read(path)

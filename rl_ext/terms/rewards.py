@@ -125,6 +125,28 @@ class FootPlace(Reward):
         return error
 
 
+class NarrowStance(Reward):
+    """How far the feet are, sideways, within `share` of their standing width, m. Feet that meet trip each other."""
+
+    share: float = 0.85
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.share >= 0, "share must not be negative.")
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        feet = _Feet.of(scene)
+        sideways = feet.stride.places[:, 1]
+        to_width = 2 * sideways.sign() / feet.count
+        least = self.share * float(sideways @ to_width)
+
+        def narrowness(state: State) -> Tensor:
+            places = state.to_heading(state.cached(feet.points_w) - state.root_pos_w[:, None])
+            return (least - places[:, :, 1] @ to_width).relu()
+
+        return narrowness
+
+
 class FootSlip(Reward):
     """Horizontal speed of the feet that the stride's rhythm has on the ground, m/s."""
 

@@ -24,7 +24,7 @@ from rl_ext.recipes.toml import read_config
 from rl_ext.recipes.world_model import WorldModelRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.migrations import FORMAT
-from rl_ext.runs.motions import load_motions
+from rl_ext.runs.motions import follows_clips, load_motions
 from rl_ext.runs.run_folder import folder_of, open_run
 from rl_ext.sim.hardware import HardwareCfg
 from rl_ext.sim.robot import Robot
@@ -206,7 +206,8 @@ def _started_from(recipe: Recipe, source: Checkpoint, has_own_clips: bool) -> Re
             held_out = () if has_own_clips else source.recipe.held_out
             recipe = replace(recipe, motion=(str(source.path.parent.parent),), held_out=held_out)
     if same_recipe or recipe.starts_from:  # Its observations are now the source's.
-        inherited = [preset for preset in source.recipe.presets if preset in TASK_PRESETS]
+        kept = set(TASK_PRESETS) - (set() if follows_clips(recipe.task) else {"corpus"})
+        inherited = [preset for preset in source.recipe.presets if preset in kept]
         recipe = replace(recipe, presets=tuple(dict.fromkeys([*recipe.presets, *inherited])))
     return recipe
 

@@ -110,7 +110,7 @@ def _match_columns(data: dict[str, Any], source: Checkpoint, recipe: RobotRecipe
     assert isinstance(old, RobotRecipe)
     old_columns = stored_columns(source)
     obs = env.get_observations().cpu()
-    groups = {"actor": (old.actor_groups, recipe.actor_groups)}
+    groups = {"actor": (old.chooser_groups, recipe.chooser_groups)}
     if isinstance(recipe, GaussianRecipe):
         if "critic_state_dict" in data and recipe.agent == old.agent:
             groups["critic"] = (old.task.critic_groups, recipe.task.critic_groups)

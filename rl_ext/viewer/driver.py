@@ -13,13 +13,15 @@ from rl_ext.policy.rollout import Rollout, disturbed_start, on_the_floor
 from rl_ext.sim.protocol import Sim
 
 _SHOWN_LATENTS = 4
-_PUSH = 0.6  # m/s
 _FALLEN = 0.4  # A height error, as a share of the standing height.
 _STEPS_DOWN = 50  # For which a fallen robot is left lying.
 
 
 class Driver(ABC):
     """One robot with its policy."""
+
+    push_speed = 0.6
+    """m/s."""
 
     def __init__(self, controller: Controller) -> None:
         self.controller = controller
@@ -50,7 +52,8 @@ class Driver(ABC):
     def push(self) -> None:
         """Shove the root in a random horizontal direction."""
         angle = self._rng.uniform(0, 2 * np.pi)
-        self.sim.push(_PUSH * torch.tensor([[np.cos(angle), np.sin(angle), 0, 0, 0, 0]], dtype=torch.float32))
+        direction = torch.tensor([[np.cos(angle), np.sin(angle), 0, 0, 0, 0]], dtype=torch.float32)
+        self.sim.push(self.push_speed * direction)
 
     def swap(self, controller: Controller) -> None:
         """Hand the robot to another controller in mid-stride."""
@@ -98,6 +101,11 @@ class GuidedDriver(Driver):
             self.rollout.start()
         else:
             self.rollout.start(on_the_floor(self.rollout.world.robot, pose[None]), velocity)
+        self.latents.clear()
+        self._steps_down = 0
+
+    def start_as_the_task_does(self) -> None:
+        self.rollout.start()
         self.latents.clear()
         self._steps_down = 0
 

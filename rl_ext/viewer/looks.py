@@ -13,6 +13,8 @@ FLOOR = (0.24, 0.29, 0.37)
 LINES = (0.38, 0.45, 0.55)
 GHOST = (0.3, 0.9, 0.65, 0.22)
 HUMAN = (1.0, 0.55, 0.15, 1.0)
+POINT = (1.0, 0.35, 0.3, 1.0)
+POINT_RADIUS = 0.04  # m
 BONE_RADIUS = 0.018  # Of the robot's standing height.
 _BAND_HEIGHT = 0.3  # m, after which the terrain's shades repeat.
 # Of the camera, in degrees and in MuJoCo's convention.

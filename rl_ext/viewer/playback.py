@@ -71,6 +71,8 @@ class RobotPlayback(Playback):
     driver: Driver | None = None
     human: np.ndarray | None = None
     """The ends of the bones [B, 2, 3] of the human that the clip was retargeted from."""
+    point: np.ndarray | None = None
+    """[3], in the world: what the robot should touch."""
     fall_name = "falls"
     """What the driver's count is called on screen."""
     reshape: Callable[[mujoco.MjSpec], None] | None = None

@@ -15,7 +15,8 @@ from rl_ext.policy.evaluate import command_in
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.runs.checkpoint import Checkpoint
 from rl_ext.runs.run_folder import folder_of
-from rl_ext.terms import MotionReference, ReferenceFromStanding, VelocityCommand
+from rl_ext.tasks.touch import PointToTouch
+from rl_ext.terms import Fallen, MotionReference, ReferenceFromStanding, VelocityCommand
 from rl_ext.threads import torch_threads
 from rl_ext.viewer.checkpoints import CheckpointChoice
 from rl_ext.viewer.episodes import EpisodePlayback
@@ -23,11 +24,13 @@ from rl_ext.viewer.gym_playback import GymPlayback, show_gym_window
 from rl_ext.viewer.meshes import g1_meshes
 from rl_ext.viewer.playback import CommandPlayback, Playback, RobotPlayback, TrackerPlayback
 from rl_ext.viewer.player import Player
+from rl_ext.viewer.skills import RisePlayback, TouchPlayback
 
 _CONTROLS: dict[type[Command], Callable[[Controller, str, Sequence[Clip], int | None], Playback]] = {
     MotionReference: lambda controller, name, clips, seed: TrackerPlayback(controller, clips, name, seed),
     ReferenceFromStanding: lambda controller, name, clips, seed: TrackerPlayback(controller, clips, name, seed),
     VelocityCommand: lambda controller, name, clips, seed: CommandPlayback(controller, name, seed),
+    PointToTouch: lambda controller, name, clips, seed: TouchPlayback(controller),
 }
 _LONGEST_VIDEO = 3600  # s
 
@@ -96,6 +99,8 @@ def robot_playback(controller: Controller, clips: Sequence[Clip] = (), seed: int
     if found := command_in(_CONTROLS, controller):
         name, playback = found
         return playback(controller, name, clips, seed)
+    if any(isinstance(start, Fallen) for start in controller.recipe.play_task.starts.values()):
+        return RisePlayback(controller)
     return EpisodePlayback(controller, clips)
 
 

@@ -39,8 +39,9 @@ class Stage:
         self._place(self.data, self.playback.qpos)
 
     def add_ghost(self, scene: mujoco.MjvScene) -> None:
-        """Add the pose that the robot should have, or the human that it imitates."""
+        """Add the pose that the robot should have, the human that it imitates, or the point that it should touch."""
         self._add_human(scene)
+        self._add_point(scene)
         if self.playback.ghost is None:
             return
         self._place(self._ghost_data, self.playback.world_qpos(self.playback.ghost))
@@ -60,6 +61,13 @@ class Stage:
         for geom in scene.geoms[: scene.ngeom]:
             if geom.objtype == int(mujoco.mjtObj.mjOBJ_GEOM) and looks.is_ground(self.model.geom(geom.objid).name):
                 geom.category = mujoco.mjtCatBit.mjCAT_DECOR
+
+    def _add_point(self, scene: mujoco.MjvScene) -> None:
+        if (point := self.playback.point) is not None:
+            size, colour = np.full(3, looks.POINT_RADIUS), np.array(looks.POINT, np.float32)
+            ball = scene.geoms[scene.ngeom]
+            mujoco.mjv_initGeom(ball, mujoco.mjtGeom.mjGEOM_SPHERE, size, point, np.eye(3).ravel(), colour)
+            scene.ngeom += 1
 
     def _add_human(self, scene: mujoco.MjvScene) -> None:
         capsule = mujoco.mjtGeom.mjGEOM_CAPSULE

@@ -15,6 +15,7 @@ from rl_ext.viewer.follower import Follower
 from rl_ext.viewer.gym_playback import GymPlayback
 from rl_ext.viewer.playback import RobotPlayback
 from rl_ext.viewer.player import Player
+from rl_ext.viewer.skills import TouchPlayback
 from rl_ext.viewer.web_ground import WebGround
 
 
@@ -41,6 +42,7 @@ class RobotScene:
         self._human = server.scene.add_line_segments(
             "/world/human", np.zeros((1, 2, 3)), looks.as_bytes(looks.HUMAN), thickness=width, visible=False
         )
+        self._point = _add_point(server, player, playback) if isinstance(playback, TouchPlayback) else None
         _aim(server.initial_camera, self._follower)
         self._follow = server.gui.add_checkbox("Follow camera", True)
         self._follow.on_update(lambda _: player.ask(self._find_robot))
@@ -56,6 +58,8 @@ class RobotScene:
         self._human.visible = self._playback.human is not None
         if self._human.visible:
             self._human.points = looks.human_beside(self._playback).astype(np.float32)
+        if self._point:
+            self._point.position = self._playback.point
         if self._playback.ghost is not None:
             self._place(self._ghost, self._playback.world_qpos(self._playback.ghost))
 
@@ -113,6 +117,18 @@ class PictureScene:
             rows = max(0, int(width / aspect - height) // 2)
             columns = max(0, int(height * aspect - width) // 2)
             client.scene.set_background_image(np.pad(image, ((rows, rows), (columns, columns), (0, 0))), "jpeg")
+
+
+def _add_point(server: viser.ViserServer, player: Player, playback: TouchPlayback) -> viser.TransformControlsHandle:
+    """Add the point to touch, with arrows by which a person drags it."""
+    arrows = server.scene.add_transform_controls("/world/point", 0.3, disable_rotations=True, depth_test=False)
+    server.scene.add_icosphere("/world/point/ball", looks.POINT_RADIUS, looks.as_bytes(looks.POINT))
+
+    async def drag(_: object) -> None:  # Coroutines keep their order; threads would not.
+        player.ask(partial(playback.move_point, arrows.position.copy()))
+
+    arrows.on_update(drag)
+    return arrows
 
 
 def _mesh(model: mujoco.MjModel, geom: int) -> trimesh.Trimesh:

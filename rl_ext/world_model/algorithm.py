@@ -30,7 +30,8 @@ from rl_ext.world_model.settings import WorldModelCfg
 _CRITIC_LAM = 0.95
 _MODEL_AVERAGING = 0.9
 _WARM_UP_EFFORT = 12  # Times the usual gradient steps of the model.
-_HAZARD_WIDTH = 0.08  # Of a termination's nearness, over which it goes from unlikely to likely.
+_HAZARD_WIDTH = 0.1  # Of a termination's nearness, over which it goes from unlikely to likely.
+_LAST_CAUTION = 5.0  # Times the first. Early caution teaches a robot to keep its feet planted.
 _LEAST_STAKE = 0.1  # The value that a failure is taken to lose, while the critic knows no better.
 _NORMALIZER_ROWS = 512
 
@@ -181,8 +182,9 @@ class WorldModelGradient:
         state = retracer.after(rollout, steps, discounts)
         rewards = self._env.judge.shares(state).sum(1).view_as(discounts)
         at_stake = last_values.detach().mean().clamp(min=_LEAST_STAKE)
+        caution = cfg.caution * (1 + (_LAST_CAUTION - 1) * (self.progress or 0))
         # `discounts` act on the way back, so that each action sees the discounted sum from its own step on.
-        gains = (1 - cfg.gamma) * rewards - cfg.caution * at_stake * self._hazard(state).view_as(discounts)
+        gains = (1 - cfg.gamma) * rewards - caution * at_stake * self._hazard(state).view_as(discounts)
         gains = torch.cat([gains[:-1], gains[-1:] + cfg.gamma * last_values])
         return (gains * ~rollout["broken"]).mean(), state, rewards
 

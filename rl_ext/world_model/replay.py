@@ -18,7 +18,7 @@ def traced(mlp: nn.Sequential, inputs: Tensor) -> list[Tensor]:
 
 
 class Replay:
-    """`trace` is what `traced` gave, each [T, N, K]. No step computes it again, and one product gives a weight's gradient."""
+    """`trace` is what `traced` gave, each [T, N, K]. One product over all the steps gives each weight's gradient."""
 
     def __init__(self, mlp: nn.Sequential, trace: Sequence[Tensor]) -> None:
         layers = list(mlp)[::2]

@@ -23,13 +23,13 @@ class WorldModelCfg(Checked):
     most_gradient: float = 3.0
     """No world's gradient passes this multiple of the median."""
     caution: float = 0.02
-    """Weight of the gradient away from the terminations."""
+    """Weight of the gradient away from the terminations, at the start. It grows fivefold over the run."""
     strong_start: bool = False
     """The actor's and the critic's first weights have He's scale. A walker needs it, and a tracker is slowed by it."""
     critic_steps: int = 1
     """Minibatches in which the critic learns each rollout."""
     model_dims: tuple[int, ...] = (192, 192, 192)
-    model_steps: int = 1
+    model_steps: int = 2
     """Gradient steps of the model in each update."""
     model_batch: int = 1024
     model_memory: int = 200_000

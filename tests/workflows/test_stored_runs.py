@@ -16,7 +16,8 @@ from rl_ext.recipes import AGENTS, stored_recipe
 from rl_ext.recipes.plain import differences
 from rl_ext.runs import format_1
 from rl_ext.runs.migrations import FORMAT
-from rl_ext.runs.run_folder import PRETRAINED, open_run
+from rl_ext.runs.run_folder import open_run
+from rl_ext.shipped import PRETRAINED
 from rl_ext.sim.placement import Placement
 from rl_ext.training.session import make_env
 

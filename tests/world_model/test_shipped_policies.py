@@ -4,7 +4,8 @@ import pytest
 
 from rl_ext import api, terms
 from rl_ext.policy.controller import Controller
-from rl_ext.runs.run_folder import PRETRAINED, open_run
+from rl_ext.runs.run_folder import open_run
+from rl_ext.shipped import PRETRAINED
 
 
 @pytest.mark.parametrize("name", ["g1-general", "g1-walker"])
