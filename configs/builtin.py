@@ -1,14 +1,15 @@
 """The built-in recipes, for a CPU. The first line of each docstring is what `rl-ext list` shows."""
 
 from dataclasses import replace
+from typing import Any
 
 from rl_ext.envs.task_cfg import TaskCfg
-from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, TokensRecipe, VAERecipe
+from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, StudentRecipe, TokensRecipe, VAERecipe
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
 from rl_ext.recipes.recipe import LIMITS, Recipe
-from rl_ext.recipes.steering import LatentPPOCfg, SteerRecipe, VAESteerRecipe
+from rl_ext.recipes.steering import LatentPPOCfg, LatentSteerRecipe, SteerRecipe, VAESteerRecipe
 from rl_ext.tasks import rise as rising
 from rl_ext.tasks import touch as touching
 from rl_ext.tasks import tracking
@@ -16,6 +17,13 @@ from rl_ext.tasks import velocity as walking
 
 # In bfloat16 an update's scores would differ a little from the rollout's.
 _LATENT_PPO = LatentPPOCfg(learning_rate=1e-3, entropy_coef=0.0, gamma=0.98, lam=0.8, use_mixed_precision=False)
+# A prior that was never told this task has far to move.
+_FOR_ANY_TASK: dict[str, Any] = {
+    "num_envs": 512,
+    "steps_per_env": 16,
+    "max_kl": 0.06,
+    "algorithm": {"learning_rate": 2e-3, "lam": 0.85, "num_mini_batches": 8, "critic_warmup": 10, "prior_kl_coef": 0.0},
+}
 _NOT_THE_AGENTS = (
     "name",
     "presets",
@@ -143,8 +151,11 @@ def gym() -> GymRecipe:
 
 def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
     """Return `recipe` with the latent agent that acts through the decoder of `source`, if that has one."""
+    if isinstance(recipe, LatentSteerRecipe) and isinstance(source, StudentRecipe) and not source.is_commanded:
+        return recipe.replace(**_FOR_ANY_TASK)
     for make in (steer, vae_steer):
         agent = make()
         if isinstance(recipe, GaussianRecipe) and source.agent in agent.starts_from:
+            agent = agent.replace(**_FOR_ANY_TASK)
             return replace(agent, **{name: getattr(recipe, name) for name in _NOT_THE_AGENTS})
     return recipe

@@ -188,7 +188,8 @@ def _general_student(recipe: RobotRecipe) -> RobotRecipe:
             "env": {"episode_seconds": 20.0},
         },
     }
-    recipe = recipe.replace(num_envs=512, steps_per_env=8, **changes[recipe.agent])
+    recipe = recipe.replace(num_envs=512, steps_per_env=8, algorithm={"in_radians": True, "num_learning_epochs": 3})
+    recipe = recipe.replace(**changes[recipe.agent])
     if "command" not in recipe.task.commands:
         return recipe
     return recipe.with_terms(commands={"command": None}, observations={"command": None})

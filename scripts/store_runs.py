@@ -35,6 +35,8 @@ CHANGES = {
         "learner": "world-model",
         "algorithm": {"model_dims": [4], "warm_up": 1},
     },
+    "g1-touch": {"actor": TINY, "critic": TINY},
+    "g1-rise": {"actor": TINY, "critic": TINY},
     "gym": {"actor": TINY, "critic": TINY},
 }
 

@@ -49,6 +49,8 @@ class DistillationSettings:
     """The updates that count as progress 1, unless the runner sets `progress`."""
     teacher_offset: str | None = None
     """An observation group that is added to the teacher's output."""
+    action_units: Sequence[float] | None = None
+    """For each action, the size of a unit of it. Errors count in proportion, so the latent goes where it matters."""
     init_checkpoint: str | None = None
     """The file that holds the teacher."""
     use_mixed_precision: bool = False
@@ -96,6 +98,11 @@ class LatentDistillation:
         self.device, self.learning_rate = device, cfg.learning_rate
         self.actor, self.teacher = actor.to(device), teacher.to(device).eval().requires_grad_(False)
         self.lesson = lesson_for(actor, teacher)
+        if cfg.action_units is not None:
+            units = torch.tensor(cfg.action_units, dtype=torch.float32, device=device)
+            fits = units.shape == actor.decoder.scale.shape and (units > 0).all()
+            require(fits, f"action_units needs a number above 0 for each of the {len(actor.decoder.scale)} actions.")
+            self.lesson.action_units = units / units.square().mean().sqrt()
         require(
             cfg.teacher_offset is None or not self.lesson.shares_decoder,
             "This student takes its teacher's decoder, which gives whole actions. Remove teacher_offset.",

@@ -24,8 +24,14 @@ class Lesson:
     shares_decoder = False
     """Whether the student takes the teacher's decoder, and learns only which latent to give it."""
 
+    action_units: Tensor | float = 1.0
+    """What each action's error is multiplied by."""
+
     def __init__(self, student: Any, teacher: Any) -> None:
         self.student, self.teacher = student, teacher
+
+    def action_error(self, actions: Tensor, batch: TensorDict) -> Tensor:
+        return (self.action_units * (actions - batch[TARGET_ACTIONS])).square().mean()
 
     def label(self, obs: TensorDict) -> tuple[Tensor, Tensors]:
         """Return the teacher's actions, and its labels beyond those."""
@@ -50,7 +56,7 @@ class TrackerLesson(Lesson):
         return self.student(obs)
 
     def loss(self, batch: TensorDict, kl_coef: float) -> tuple[Tensor, Tensors]:
-        error = nn.functional.mse_loss(self.student(batch), batch[TARGET_ACTIONS])
+        error = self.action_error(self.student(batch), batch)
         return error, {"action": error}
 
     def report(self, rollout: TensorDict) -> Tensors:
@@ -96,14 +102,14 @@ class VAELesson(Lesson):
     def loss(self, batch: TensorDict, kl_coef: float) -> tuple[Tensor, Tensors]:
         latents = self._infer(batch)
         actions = self.student.decode(batch, latents[keys.PRIVILEGED_LATENT_KEY])
-        error = nn.functional.mse_loss(actions, batch[TARGET_ACTIONS])
+        error = self.action_error(actions, batch)
         posterior = latents[keys.PRIVILEGED_LATENT_MU_KEY], latents[keys.PRIVILEGED_LATENT_LOGVAR_KEY]
         kl = gaussian_kl(*posterior, latents[keys.LATENT_MU_KEY], latents[keys.LATENT_LOGVAR_KEY]).mean()
         return error + kl_coef * kl, {"action": error, "kl": kl}
 
     def report(self, rollout: TensorDict) -> Tensors:
         actions = self.student.decode(rollout, self.student.prior.moments(rollout)[0])
-        return {"Distillation/prior_action_error": nn.functional.mse_loss(actions, rollout[TARGET_ACTIONS])}
+        return {"Distillation/prior_action_error": self.action_error(actions, rollout)}
 
     def _infer(self, obs: TensorDict) -> Tensors:
         normal = torch.randn(len(obs), self.student.latent_dim, device=self.student.decoder.scale.device)

@@ -35,6 +35,8 @@ class DistillationCfg(Checked):
     """On the actions taken, so that the student sees recoveries."""
     kl_coef: tuple[float, float, float] = (1e-4, 2e-3, 0.5)
     """Schedule of the weight of a VAE's KL."""
+    in_radians: bool = False
+    """Errors count in radians of target, and not in each joint's action scale. Else fine wrists use up the latent."""
 
 
 @dataclass(frozen=True, kw_only=True)

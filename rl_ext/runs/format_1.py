@@ -32,7 +32,7 @@ _NEW_ROBOT_SETTINGS: Data = {
 # What a run did before the format gained these settings.
 _LATE_SETTINGS = {"max_kl": None}
 _LATE_PPO_SETTINGS = {"critic_boost": 1.0}
-_LATE_DISTILLATION_SETTINGS = {"use_mixed_precision": False}
+_LATE_DISTILLATION_SETTINGS = {"use_mixed_precision": False, "in_radians": False}
 
 
 def to_format_2(checkpoint: Data) -> Data:

@@ -49,7 +49,7 @@ class Runner(OnPolicyRunner):
         """Set it to end the run after the present iteration."""
         self.collect_seconds = 0.0
         with redirect_stdout(io.StringIO()):  # rsl_rl prints its models.
-            super().__init__(env, self._rsl_rl_cfg() | _logger_cfg(logger, recipe), log_dir, str(placement.device))
+            super().__init__(env, self._rsl_rl_cfg(env) | _logger_cfg(logger, recipe), log_dir, str(placement.device))
         self.logger.git_status_repos = []  # Or it would copy the diff of whichever checkout holds the venv.
         self._first_rate = self.alg.learning_rate
         if isinstance(self.alg, PPOVtrace):
@@ -130,10 +130,13 @@ class Runner(OnPolicyRunner):
     def _statistics(self) -> dict[str, torch.Tensor]:
         return self.env.statistics if isinstance(self.env, RobotEnv) else {}
 
-    def _rsl_rl_cfg(self) -> dict[str, Any]:
+    def _rsl_rl_cfg(self, env: RobotEnv | GymEnv) -> dict[str, Any]:
         cfg: dict[str, Any] = self.recipe.runner_cfg() | {"num_steps_per_env": self.recipe.steps_per_env}
         if cfg["algorithm"]["use_mixed_precision"] is None:  # Settled here, since a run may resume on another machine.
             cfg["algorithm"]["use_mixed_precision"] = self.placement.prefers_bfloat16
+        if cfg["algorithm"].pop("in_radians", False):
+            assert isinstance(env, RobotEnv)
+            cfg["algorithm"]["action_units"] = env.scene.robot.action_scale.tolist()
         if cfg["algorithm"].get("schedule") == "fixed":
             cfg["algorithm"] |= {"final_rate": self.recipe.final_rate, "max_kl": self.recipe.max_kl}
         return cfg
@@ -141,7 +144,7 @@ class Runner(OnPolicyRunner):
     def _collector(self) -> Collector:
         if not self.overlaps:
             return Collector(self.alg, self.env, self.logger, self.placement)
-        cfg: dict[str, Any] = self._rsl_rl_cfg() | {"multi_gpu": None}
+        cfg: dict[str, Any] = self._rsl_rl_cfg(self.env) | {"multi_gpu": None}
         cfg["algorithm"]["replay_rollouts"] = 2
         with redirect_stdout(io.StringIO()):
             twin = self.alg.construct_algorithm(self.env.get_observations(), self.env, cfg, self.device)

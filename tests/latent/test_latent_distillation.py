@@ -38,6 +38,14 @@ def test_the_token_tracker_drives_alone_and_matches_its_teacher():
     assert last["reward"] > -0.015  # Ignoring the goal gives -1/3.
 
 
+def test_an_actions_error_counts_in_proportion_to_its_unit():
+    lesson = distiller(TRACKER, action_units=[1.0, 7.0]).alg.lesson
+    errors = [lesson.action_error(row[None], {"target_actions": torch.zeros(1, 2)}) for row in torch.eye(2)]
+    assert errors == pytest.approx([0.02, 0.98])
+    with pytest.raises(UsageError, match="each of the 2 actions"):
+        distiller(TRACKER, action_units=[1.0])
+
+
 def test_the_vae_learns_the_goal_and_its_prior_the_command():
     last = trained("vae")[1][-1]
     assert last["reward"] > -0.01

@@ -13,7 +13,7 @@ TASK = "Mjlab-Velocity-Flat-Unitree-G1-Vtrace"
 
 
 def test_the_entry_point_registers_each_g1_task_with_its_tuned_values():
-    stock = [task for task in registry.list_tasks() if "-G1" in task and not task.endswith("-Vtrace")]
+    stock = [task for task in registry.list_tasks() if "-G1" in task and not task.endswith(("-Vtrace", "-Tokens"))]
     assert len(stock) == 4
     for task in stock:
         before, after = (asdict(registry.load_rl_cfg(name)) for name in (task, f"{task}-Vtrace"))
@@ -62,3 +62,27 @@ def test_train_and_play(tmp_path, monkeypatch):
     monkeypatch.setattr(play, "NativeMujocoViewer", Headless)
     play.run_play(TASK, play.PlayConfig(checkpoint_file=str(last), num_envs=2, device="cpu", viewer="native"))
     assert len(rewards) == 10 and torch.stack(rewards).isfinite().all()
+
+
+@pytest.mark.slow
+def test_the_shipped_prior_keeps_mjlabs_g1_up_and_trains(tmp_path, monkeypatch):
+    from mjlab.envs import ManagerBasedRlEnv
+    from mjlab.rl import RslRlVecEnvWrapper
+    from mjlab.scripts import train
+
+    task = "Mjlab-Velocity-Flat-Unitree-G1-Tokens"
+    flags = "--gpu-ids None --env.scene.num-envs 8 --agent.max-iterations 2 --agent.logger tensorboard"
+    ours = "--agent.algorithm.critic-warmup 1"
+    monkeypatch.setattr(sys, "argv", ["train", task, "--log-root", str(tmp_path), *flags.split(), *ours.split()])
+    train.main()
+    first, last = (torch.load(next(tmp_path.rglob(f"model_{i}.pt")))["actor_state_dict"] for i in (0, 1))
+    assert torch.equal(first["decoder.mlp.0.weight"], last["decoder.mlp.0.weight"])
+    assert not torch.equal(first["prior.trunk.0.weight"], last["prior.trunk.0.weight"])
+
+    env_cfg = registry.load_env_cfg(task, play=True)
+    env_cfg.scene.num_envs = 8
+    env = RslRlVecEnvWrapper(ManagerBasedRlEnv(env_cfg, "cpu"))
+    policy = registry.load_runner_cls(task)(env, asdict(registry.load_rl_cfg(task))).get_inference_policy()
+    with torch.no_grad():  # A G1 that only holds its pose falls within these 3 s.
+        falls = sum(env.step(policy(env.get_observations(), stochastic_output=True))[2].sum() for _ in range(150))
+    assert falls <= 2

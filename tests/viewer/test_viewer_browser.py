@@ -19,8 +19,10 @@ from rl_ext.motion.clip import Clip
 from rl_ext.policy.controller import Controller
 from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.viewer.checkpoints import CheckpointChoice
+from rl_ext.viewer.follower import Follower
 from rl_ext.viewer.playback import ClipPlayback, CommandPlayback, TrackerPlayback
 from rl_ext.viewer.player import Player
+from rl_ext.viewer.skills import TouchPlayback
 from rl_ext.viewer.web import serve
 
 pytestmark = pytest.mark.slow
@@ -163,6 +165,28 @@ def test_a_tracker_is_driven_by_clicking(browser, tiny_run, tmp_path):
         until(lambda: player.paused)
         plotted = "Object.values(window.__viserTestpoints.uplots)[0].chart.data[1].length"
         until(lambda: page.evaluate(plotted) == len(playback.curves))
+
+
+def test_the_point_to_touch_is_dragged(browser, tiny_run):
+    playback = TouchPlayback(Controller.load(open_run(str(tiny_run("g1-touch")))))
+    centre = Follower(playback).update()
+    playback.move_point(centre)
+    player = Player(playback)
+    with watching(browser, player) as page:
+        a_round_trip(page, player)
+        view = page.locator("canvas").first.bounding_box()
+        x, y = view["x"] + view["width"] / 2, view["y"] + view["height"] / 2
+
+        def drag_the_up_arrow():
+            page.mouse.move(x, y - 35)
+            page.mouse.down()
+            page.mouse.move(x, y - 95, steps=3)
+            page.wait_for_timeout(200)
+            page.mouse.up()
+            return playback.point[2] > centre[2] + 0.05
+
+        until(drag_the_up_arrow)
+        np.testing.assert_allclose(playback.point[:2], centre[:2], atol=1e-3)
 
 
 def test_a_token_policy_is_steered_by_typing_and_sliding(browser, tiny_run):

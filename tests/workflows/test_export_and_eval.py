@@ -39,6 +39,7 @@ def test_the_controller_keeps_the_contract(name, exported, tiny_run, g1):
     shapes = {given.name: given.shape for given in session.get_inputs()}
     tracks = name in ("g1-track", "g1-tokens")
     goal = {"reference": [1, len(metadata["reference_offsets"]), 36]} if tracks else {"command": [1, 3]}
+    goal = {} if name == "g1-rise" else goal
     assert all(shapes[key] == shape for key, shape in {"qpos": [1, 36], "qvel": [1, 35], **goal}.items())
     targets, memory = session.run(["joint_targets", "next_memory"], random_inputs(session))
     assert targets.shape == (1, 29) and list(memory.shape) == shapes["memory"]

@@ -58,7 +58,7 @@ def test_a_setting_that_a_run_lacked_keeps_its_old_meaning():
     assert (recipe.max_kl, recipe.algorithm.critic_boost) == (None, 1)
 
 
-@pytest.mark.parametrize("name", [name for name in RECIPES if name != "gym"])
+@pytest.mark.parametrize("name", [run.name for run in STORED if run.parent.name == "format-1" and run.name != "gym"])
 def test_a_released_pretrained_policy_gives_the_outputs_that_it_gave(name):
     with np.load(FOLDER / "format-1-behaviour" / "pretrained.npz") as stored:
         tensors = {key.split("/")[1]: torch.from_numpy(stored[key]) for key in stored if key.startswith(f"{name}/")}
