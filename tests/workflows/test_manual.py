@@ -25,7 +25,7 @@ def shrunk(line):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["training.md", "export.md", "your-robot.md", "world-model.md"])
+@pytest.mark.parametrize("page", ["training.md", "export.md", "your-robot.md", "world-model.md", "skills.md"])
 def test_a_pages_commands_and_code_run_in_order(page, rl_ext, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
