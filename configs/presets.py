@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from rl_ext import terms
 from rl_ext.configs.hardware import for_hardware, in_plain_layout
@@ -177,7 +178,7 @@ def is_tracker(recipe: Recipe) -> bool:
 
 def _general_student(recipe: RobotRecipe) -> RobotRecipe:
     """A larger latent, and no command: a velocity says little of most motions."""
-    changes = {
+    changes: dict[str, dict[str, Any]] = {
         "tokens": {"tokens": {"num_tokens": 8, "decoder_dims": (384, 256)}},
         "vae": {"vae": {"latent_dim": 32, "decoder_dims": (384, 256)}},
         # With no clip to go by, a prior that drove much would stray, and learn mostly corrections and falls.

@@ -31,8 +31,7 @@ class Linkage:
         robot = scene.robot
         self._scene = scene
         self._model = model = robot.model
-        self._data = data = mujoco.MjData(model)
-        data.qpos = robot.qpos_of(robot.standing[None])[0]
+        self._data = data = robot.standing_data()
         data.qpos[:7] = [0, 0, 0, 1, 0, 0, 0]
         mujoco.mj_kinematics(model, data)
 
@@ -141,9 +140,7 @@ class Points:
 def sole_corners(scene: Scene) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Return four spheres that span each sole: their bodies [K], their centres [K, 3] on those, and their radii [K]."""
     robot = scene.robot
-    data = mujoco.MjData(robot.model)
-    data.qpos = robot.qpos_of(robot.standing[None])[0]
-    mujoco.mj_kinematics(robot.model, data)
+    data = robot.standing_data()
     # Down, and then to the back right, back left, front right and front left.
     directions = np.array([[x, y, -4.0] for x in (-1, 1) for y in (-1, 1)])
     corners = []

@@ -8,7 +8,6 @@ from rl_ext.envs.linkage import Linkage, sole_corners
 from rl_ext.envs.scene import Scene
 from rl_ext.envs.state import Sensed, State
 from rl_ext.errors import require
-from rl_ext.sim.kinematics import forward_kinematics
 
 
 class Palm:
@@ -18,7 +17,7 @@ class Palm:
         robot = scene.robot
         require(robot.cfg.hands, "The robot has no hand. Name one or more under `hands` in its config.")
         hands = robot.body_ids(robot.cfg.hands)
-        self._body = hands[forward_kinematics(robot, robot.standing[None], hands).pos[0, :, 1].argmin()]
+        self._body = hands[robot.standing_data().xpos[hands, 1].argmin()]
         offset = robot.model.body_ipos[self._body]
         soles, corners, radii = sole_corners(scene)
         self._scene = scene

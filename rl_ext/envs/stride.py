@@ -69,9 +69,7 @@ class Stride:
 def feet_when_standing(robot: Robot) -> tuple[np.ndarray, np.ndarray]:
     """Return the feet's points from the root, [feet, 3], and the joint moves [feet, xyz, J] that shift each level."""
     model = robot.model
-    data = mujoco.MjData(model)
-    data.qpos = robot.qpos_of(robot.standing[None])[0]
-    mujoco.mj_kinematics(model, data)
+    data = robot.standing_data()
     mujoco.mj_comPos(model, data)
     size = robot.cfg.standing_height
     places = []

@@ -127,6 +127,13 @@ class Robot:
         qvel[..., np.r_[:6, self.joint_dofs]] = velocities
         return qvel
 
+    def standing_data(self) -> mujoco.MjData:
+        """Return fresh data with the kinematics of the standing pose."""
+        data = mujoco.MjData(self.model)
+        data.qpos = self._standing_qpos
+        mujoco.mj_kinematics(self.model, data)
+        return data
+
     def friction_slots(self, model: mujoco.MjModel) -> dict[str, list[int]]:
         """Return the rows of `model`'s fields that set the friction between soles and ground."""
         bodies = np.sort(model.geom_bodyid[np.c_[model.pair_geom1, model.pair_geom2]])
@@ -173,9 +180,7 @@ class Robot:
         return Chains(model).closed(qpos, passive_dofs) if model.neq and passive_dofs.size else qpos
 
     def _sole_middles(self) -> np.ndarray:
-        data = mujoco.MjData(self.model)
-        data.qpos = self._standing_qpos
-        mujoco.mj_kinematics(self.model, data)
+        data = self.standing_data()
         middles = [sole_middle(sole, data, _SOLE_BAND * self.cfg.standing_height) for sole in self.sole_outlines]
         return np.einsum("fij,fi->fj", data.xmat[self.feet].reshape(-1, 3, 3), middles - data.xpos[self.feet])
 

@@ -81,19 +81,13 @@ class World:
     def _object_spec(self, name: str) -> mujoco.MjSpec:
         return object_spec(name, self.objects[name], self._files.get(name))
 
-    def _standing(self) -> mujoco.MjData:
-        data = mujoco.MjData(self.robot.model)
-        data.qpos = self.robot.qpos_of(self.robot.standing)
-        mujoco.mj_kinematics(self.robot.model, data)
-        return data
-
     def _resting_poses(self) -> np.ndarray:
         """Set the objects out in rows along y, one row behind the other."""
         poses = np.zeros((len(self.objects), 7))
         if not self.objects:
             return poses
         model = self.robot.model
-        front = (self._standing().geom_xpos[:, 0] + model.geom_rbound)[model.geom_bodyid > 0].max()
+        front = (self.robot.standing_data().geom_xpos[:, 0] + model.geom_rbound)[model.geom_bodyid > 0].max()
         specs = [self._object_spec(name) for name in self.objects]
         depths, radii = np.array([extent(spec) for spec in specs]).T
         pitch = 2 * radii.max() + _GAP
@@ -139,7 +133,7 @@ class World:
     def _cover_bare_links(self, spec: mujoco.MjSpec, bit: int) -> None:
         """Give each long link that has no collision shape a capsule, which only objects touch."""
         model = self.robot.model
-        data = self._standing()
+        data = self.robot.standing_data()
         pivots = np.where(model.body_jntnum[:, None] > 0, data.xanchor[model.body_jntadr], data.xpos)
         for index, body in enumerate(spec.bodies):
             if index == 0 or any(geom.conaffinity & bit for geom in body.geoms):

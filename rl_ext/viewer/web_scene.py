@@ -58,7 +58,7 @@ class RobotScene:
         self._human.visible = self._playback.human is not None
         if self._human.visible:
             self._human.points = looks.human_beside(self._playback).astype(np.float32)
-        if self._point:
+        if self._point and self._playback.point is not None:
             self._point.position = self._playback.point
         if self._playback.ghost is not None:
             self._place(self._ghost, self._playback.world_qpos(self._playback.ghost))

@@ -21,7 +21,7 @@ class Replay:
     """`trace` is what `traced` gave, each [T, N, K]. One product over all the steps gives each weight's gradient."""
 
     def __init__(self, mlp: nn.Sequential, trace: Sequence[Tensor]) -> None:
-        layers = list(mlp)[::2]
+        layers = [layer for layer in mlp if isinstance(layer, nn.Linear)]
         inputs, *hidden, self.outputs = trace
         dtype = self.outputs.dtype
         self._weights = [layer.weight.detach().to(dtype) for layer in layers]
