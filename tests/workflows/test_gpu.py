@@ -90,6 +90,8 @@ def test_meta_tensors_see_a_wait(waiting):
     [
         ("g1-track", "--task.observations.joint-pos.history=3 --task.observations.up.delay 0 2"),
         ("g1-velocity", "--presets rough height-scan"),
+        ("g1-touch", ""),
+        ("g1-rise", ""),
         ("g1-tokens", "--task.terminations.knee.kind=rl_ext:Touches --task.terminations.knee.bodies=left_knee_link"),
     ],
 )
