@@ -178,9 +178,13 @@ def is_tracker(recipe: Recipe) -> bool:
 
 def _general_student(recipe: RobotRecipe) -> RobotRecipe:
     """A larger latent, and no command: a velocity says little of most motions."""
+    guided = {"decoder_dims": (384, 256), "guide": getattr(recipe, "teacher", None)}
     changes: dict[str, dict[str, Any]] = {
-        "tokens": {"tokens": {"num_tokens": 8, "decoder_dims": (384, 256)}},
-        "vae": {"vae": {"latent_dim": 32, "decoder_dims": (384, 256)}},
+        "tokens": {"tokens": {"num_tokens": 10, "encoder_dims": (128,), **guided}},
+        "vae": {
+            "vae": {"latent_dim": 32, "posterior_dims": (128,), **guided},
+            "algorithm": {"kl_coef": (1e-4, 5e-4, 0.3)},
+        },
         # With no clip to go by, a prior that drove much would stray, and learn mostly corrections and falls.
         "prior": {
             "prior": {"hidden_dims": (384, 192)},
@@ -189,7 +193,7 @@ def _general_student(recipe: RobotRecipe) -> RobotRecipe:
             "env": {"episode_seconds": 20.0},
         },
     }
-    recipe = recipe.replace(num_envs=512, steps_per_env=8, algorithm={"in_radians": True, "num_learning_epochs": 3})
+    recipe = recipe.replace(num_envs=512, steps_per_env=8, algorithm={"in_radians": True, "num_learning_epochs": 2})
     recipe = recipe.replace(**changes[recipe.agent])
     if "command" not in recipe.task.commands:
         return recipe

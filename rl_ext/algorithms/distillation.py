@@ -144,7 +144,7 @@ class LatentDistillation:
         return resolve_callable(options.pop("class_name"))(*models, *sizes, device, cfg["multi_gpu"], **options)
 
     def start_from(self, actor_state_dict: Mapping[str, Tensor]) -> None:
-        """Load the teacher from the actor of the stage before. A prior also takes its decoder."""
+        """Load the teacher from the actor of the stage before. A prior also takes its decoder, and a guide all of it."""
         if self.lesson.shares_decoder:
             copy_parts(self.actor, actor_state_dict, only=("quantizer", "decoder"))
         try:
@@ -154,6 +154,8 @@ class LatentDistillation:
             raise UsageError(
                 f"The checkpoint does not hold the {kind} that is configured as teacher. {error}"
             ) from None
+        if self.lesson.guide is not None:
+            self.lesson.guide.copy(actor_state_dict)
         self._has_teacher = True
 
     @torch.no_grad()

@@ -11,11 +11,13 @@ from rl_ext.algorithms.buffer import Tensors
 from rl_ext.errors import require
 from rl_ext.functional.gaussians import gaussian_kl
 from rl_ext.functional.tokens import token_kl, vocabulary_use
+from rl_ext.models.guide import Guide
 from rl_ext.models.token_actor import TokenActor
 from rl_ext.models.token_tracker import TokenTracker
 from rl_ext.models.vae_actor import VAEActor
 
 TARGET_ACTIONS = "target_actions"
+_GUESS_WEIGHT = 0.3
 
 
 class Lesson:
@@ -29,9 +31,14 @@ class Lesson:
 
     def __init__(self, student: Any, teacher: Any) -> None:
         self.student, self.teacher = student, teacher
+        self.guide = next((part for part in student.modules() if isinstance(part, Guide)), None)
 
     def action_error(self, actions: Tensor, batch: TensorDict) -> Tensor:
         return (self.action_units * (actions - batch[TARGET_ACTIONS])).square().mean()
+
+    def guess_errors(self, batch: TensorDict) -> Tensors:
+        """A guided decoder also learns to guess the action with no latent, which leaves less to encode."""
+        return {"guess": self.action_error(self.student.decoder.unprompted(batch), batch)} if self.guide else {}
 
     def label(self, obs: TensorDict) -> tuple[Tensor, Tensors]:
         """Return the teacher's actions, and its labels beyond those."""
@@ -56,8 +63,8 @@ class TrackerLesson(Lesson):
         return self.student(obs)
 
     def loss(self, batch: TensorDict, kl_coef: float) -> tuple[Tensor, Tensors]:
-        error = self.action_error(self.student(batch), batch)
-        return error, {"action": error}
+        errors = {"action": self.action_error(self.student(batch), batch), **self.guess_errors(batch)}
+        return _total(errors), errors
 
     def report(self, rollout: TensorDict) -> Tensors:
         tokens = self.student.sample(rollout)[keys.LATENT_KEY]
@@ -102,10 +109,10 @@ class VAELesson(Lesson):
     def loss(self, batch: TensorDict, kl_coef: float) -> tuple[Tensor, Tensors]:
         latents = self._infer(batch)
         actions = self.student.decode(batch, latents[keys.PRIVILEGED_LATENT_KEY])
-        error = self.action_error(actions, batch)
+        errors = {"action": self.action_error(actions, batch), **self.guess_errors(batch)}
         posterior = latents[keys.PRIVILEGED_LATENT_MU_KEY], latents[keys.PRIVILEGED_LATENT_LOGVAR_KEY]
         kl = gaussian_kl(*posterior, latents[keys.LATENT_MU_KEY], latents[keys.LATENT_LOGVAR_KEY]).mean()
-        return error + kl_coef * kl, {"action": error, "kl": kl}
+        return _total(errors) + kl_coef * kl, {**errors, "kl": kl}
 
     def report(self, rollout: TensorDict) -> Tensors:
         actions = self.student.decode(rollout, self.student.prior.moments(rollout)[0])
@@ -131,6 +138,10 @@ class VAEPriorLesson(Lesson):
         target = batch[keys.TARGET_LATENT_MU_KEY], batch[keys.TARGET_LATENT_LOGVAR_KEY]
         kl = gaussian_kl(*target, *self.student.prior.moments(batch)).mean()
         return kl, {"kl": kl}
+
+
+def _total(errors: Tensors) -> Tensor:
+    return errors["action"] + _GUESS_WEIGHT * errors.get("guess", 0.0)
 
 
 def lesson_for(student: nn.Module, teacher: nn.Module) -> Lesson:

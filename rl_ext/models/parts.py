@@ -47,9 +47,9 @@ class Inputs(nn.Module):
 
 
 class Encoder(nn.Module):
-    """An MLP on normalised observation groups."""
+    """An MLP on normalised observation groups, or on what a `Guide` makes of them."""
 
-    def __init__(self, inputs: Inputs, output_dim: int, hidden_dims: Sequence[int], activation: str) -> None:
+    def __init__(self, inputs: Any, output_dim: int, hidden_dims: Sequence[int], activation: str) -> None:
         super().__init__()
         self.inputs = inputs
         self.mlp = make_mlp(inputs.size, output_dim, hidden_dims, activation)
@@ -78,7 +78,7 @@ class Decoder(nn.Module):
         self, inputs: Inputs, latent_dim: int, output_dim: int, hidden_dims: Sequence[int], activation: str
     ) -> None:
         super().__init__()
-        self.inputs = inputs
+        self.inputs, self.latent_dim = inputs, latent_dim
         self.mlp = make_mlp(inputs.size + latent_dim, output_dim, hidden_dims, activation)
         self.skip = nn.Linear(inputs.size + latent_dim, output_dim, bias=False)
         with torch.no_grad():
@@ -94,6 +94,10 @@ class Decoder(nn.Module):
         remainder = self.mlp(features).float() + self.skip(features).float()
         with torch.autocast("cuda" if state.is_cuda else "cpu", enabled=False):  # bfloat16 is too coarse here.
             return state @ self.base_weight + self.base_bias + self.scale * remainder
+
+    def unprompted(self, obs: Obs) -> Tensor:
+        """Return the actions at a latent of zero."""
+        return self(obs, torch.zeros_like(self.inputs.raw(obs)[:, :1]).expand(-1, self.latent_dim))
 
     @torch.no_grad()
     def calibrate(self, obs: Obs, actions: Tensor) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rl_ext.errors import require
 from rl_ext.keys import LATENT_KEY
+from rl_ext.models.guide import Guide
 from rl_ext.models.latent_actor import LatentActor, Latents
 from rl_ext.models.parts import Decoder, Encoder, Inputs, Obs
 from rl_ext.models.quantizer import Quantizer
@@ -35,15 +36,18 @@ class TokenTracker(LatentActor):
         activation: str = "elu",
         obs_normalization: bool = True,
         distribution_cfg: dict[str, Any] | None = None,
+        guide: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(obs_groups, obs_set)
         self.quantizer = Quantizer(num_tokens, levels, scalars_per_token)
-        inputs = Inputs(obs, self.obs_groups, obs_normalization)
+        state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
+        decoder = Decoder(state, self.quantizer.size, output_dim, decoder_dims, activation)
+        groups = self.obs_groups
+        inputs = Guide(obs, groups, decoder, **guide) if guide else Inputs(obs, groups, obs_normalization)
         self.encoder = Encoder(inputs, self.quantizer.size, hidden_dims, activation)
         with torch.no_grad():  # Wide enough to reach several levels. With one, the decoder has nothing to learn from.
             self.encoder.last_layer.weight.mul_(3)
-        state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
-        self.decoder = Decoder(state, self.quantizer.size, output_dim, decoder_dims, activation)
+        self.decoder = decoder  # Stored optimizers count on this order of the parts.
 
         cfg = dict(distribution_cfg or {"class_name": "GaussianDistribution", "init_std": 0.2})
         distribution = resolve_callable(cfg.pop("class_name"))(output_dim, **cfg)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from rl_ext import keys
 from rl_ext.errors import require
 from rl_ext.functional.gaussians import normal_from_uniform
 from rl_ext.models.adapters import add_adapters
+from rl_ext.models.guide import Guide
 from rl_ext.models.latent_actor import LatentActor, Latents, LatentSpread
 from rl_ext.models.parts import Decoder, Encoder, Inputs, Obs
 
@@ -49,6 +51,7 @@ class VAEActor(LatentActor):
         adapter_rank: int = 0,
         activation: str = "elu",
         obs_normalization: bool = True,
+        guide: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(obs_groups, obs_set)
         require(latent_dim >= 1 and temperature >= 0, "Need latent_dim >= 1 and temperature >= 0.")
@@ -59,15 +62,15 @@ class VAEActor(LatentActor):
         self.prior = GaussianEncoder(inputs, 2 * latent_dim, hidden_dims, activation)
         add_adapters(self.prior, adapter_rank)
         self.anchor = copy.deepcopy(self.prior).requires_grad_(False) if keep_anchor else None
+        state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
+        decoder = Decoder(state, latent_dim, output_dim, decoder_dims, activation)
         self.posterior: GaussianEncoder | None = None
-        if posterior_groups:
-            inputs = Inputs(obs, posterior_groups, obs_normalization)
-            self.posterior = GaussianEncoder(inputs, 2 * latent_dim, posterior_dims, activation)
+        if groups := posterior_groups:
+            seen = Guide(obs, groups, decoder, **guide) if guide else Inputs(obs, groups, obs_normalization)
+            self.posterior = GaussianEncoder(seen, 2 * latent_dim, posterior_dims, activation)
             with torch.no_grad():
                 self.posterior.last_layer.bias[latent_dim:] = _FIRST_POSTERIOR_LOGVAR
-        state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
-        self.decoder = Decoder(state, latent_dim, output_dim, decoder_dims, activation)
-        self.decoder.requires_grad_(bool(posterior_groups))
+        self.decoder = decoder.requires_grad_(bool(posterior_groups))  # Stored optimizers count on this order.
         if posterior_groups and use_posterior:
             self.obs_groups = list(dict.fromkeys([*self.obs_groups, *posterior_groups]))
         self.distribution = LatentSpread(latent_dim, "rl_ext:LatentVAEPPO")

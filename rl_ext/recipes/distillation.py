@@ -49,6 +49,21 @@ class StudentRecipe(RobotRecipe):
     def tracker_groups(self) -> list[str]:
         return [group for group in self.task.groups if group not in _LABELS]
 
+    @property
+    def guide(self) -> NetworkCfg | None:
+        raise NotImplementedError
+
+    @property
+    def teacher_offset(self) -> str | None:
+        return "replay" if "replay" in self.task.groups else None
+
+    @property
+    def encoder_groups(self) -> list[str]:
+        return self.tracker_groups + ([self.teacher_offset] if self.guide and self.teacher_offset else [])
+
+    def _guided(self, actor: dict) -> dict:
+        return actor | {"guide": asdict(self.guide) | {"offset": self.teacher_offset}} if self.guide else actor
+
     def continuing(self, source: Recipe) -> Self:
         """The student meets what its teacher met, and adds its own labels."""
         assert isinstance(source, RobotRecipe)
@@ -69,7 +84,8 @@ class StudentRecipe(RobotRecipe):
 
     def _distil(self, actor: dict, teacher: dict, offset: str | None) -> dict[str, Any]:
         algorithm = {"class_name": "rl_ext:LatentDistillation", "teacher_offset": offset, **asdict(self.algorithm)}
-        obs_groups = {"actor": self.chooser_groups, "teacher": self.tracker_groups}
+        taught_by = self.encoder_groups if teacher["class_name"] == "rl_ext:TokenTracker" else self.tracker_groups
+        obs_groups = {"actor": self.chooser_groups, "teacher": taught_by}
         return {"algorithm": algorithm, "obs_groups": obs_groups, "actor": actor, "teacher": teacher}
 
     @property
@@ -108,7 +124,7 @@ class TrackerStudentRecipe(StudentRecipe):
 
     def _distil_tracker(self, actor: dict) -> dict[str, Any]:
         teacher = self.teacher.as_rsl_rl() | {"distribution_cfg": gaussian(None)}
-        return self._distil(actor, teacher, "replay" if "replay" in self.task.groups else None)
+        return self._distil(self._guided(actor), teacher, self.teacher_offset)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,8 +135,12 @@ class TokensRecipe(TrackerStudentRecipe):
     tokens: TokensCfg = TokensCfg()
 
     @property
+    def guide(self) -> NetworkCfg | None:
+        return self.tokens.guide
+
+    @property
     def chooser_groups(self) -> list[str]:
-        return self.tracker_groups
+        return self.encoder_groups
 
     @property
     def play_task(self) -> TaskCfg:
@@ -139,8 +159,12 @@ class PriorRecipe(StudentRecipe):
     prior: PriorCfg = PriorCfg()
     tokens: TokensCfg = TokensCfg()
 
+    @property
+    def guide(self) -> NetworkCfg | None:
+        return self.tokens.guide
+
     def runner_cfg(self) -> dict[str, Any]:
-        return self._distil(self.prior.as_actor(self.tokens), self.tokens.as_tracker(), None)
+        return self._distil(self.prior.as_actor(self.tokens), self._guided(self.tokens.as_tracker()), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,8 +175,12 @@ class VAERecipe(TrackerStudentRecipe):
     vae: VAECfg = VAECfg()
 
     @property
+    def guide(self) -> NetworkCfg | None:
+        return self.vae.guide
+
+    @property
     def actor_groups(self) -> list[str]:
-        return self.chooser_groups if self.is_commanded else self.tracker_groups
+        return self.chooser_groups if self.is_commanded else self.encoder_groups
 
     @property
     def play_task(self) -> TaskCfg:
@@ -161,4 +189,4 @@ class VAERecipe(TrackerStudentRecipe):
 
     def runner_cfg(self) -> dict[str, Any]:
         tracks = {} if self.is_commanded else {"use_posterior": True, "temperature": 0.0}
-        return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.tracker_groups} | tracks)
+        return self._distil_tracker(self.vae.as_actor() | {"posterior_groups": self.encoder_groups} | tracks)

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from rl_ext.errors import require
+from rl_ext.recipes.learning import NetworkCfg
 from rl_ext.schema import Checked
 
 
@@ -19,6 +20,8 @@ class TokensCfg(Checked):
     """A token takes one of levels ** scalars_per_token values."""
     encoder_dims: tuple[int, ...] = (384, 256)
     decoder_dims: tuple[int, ...] = (512, 256)
+    guide: NetworkCfg | None = None
+    """The teacher's network, if the encoder is to hold a frozen copy of it, and read what the decoder misses."""
 
     def __post_init__(self) -> None:
         _require_widths(self.encoder_dims, self.decoder_dims)
@@ -44,7 +47,8 @@ class PriorCfg(Checked):
         _require_widths(self.hidden_dims)
 
     def as_actor(self, tokens: TokensCfg) -> dict[str, Any]:
-        return tokens.as_tracker() | {"class_name": "rl_ext:TokenActor", **asdict(self)}
+        shared = {name: value for name, value in tokens.as_tracker().items() if name != "guide"}
+        return shared | {"class_name": "rl_ext:TokenActor", **asdict(self)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +62,8 @@ class VAECfg(Checked):
     decoder_dims: tuple[int, ...] = (512, 256)
     temperature: float = 1.0
     """Scales the prior's deviation."""
+    guide: NetworkCfg | None = None
+    """The teacher's network, if the posterior is to hold a frozen copy of it, and read what the decoder misses."""
 
     def __post_init__(self) -> None:
         _require_widths(self.hidden_dims, self.posterior_dims, self.decoder_dims)

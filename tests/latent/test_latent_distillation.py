@@ -10,6 +10,7 @@ import torch
 from latent_toys import (
     CRITIC,
     PRIOR,
+    TEACHER,
     TRACKER,
     VAE,
     VAE_PRIOR,
@@ -36,6 +37,40 @@ def test_the_token_tracker_drives_alone_and_matches_its_teacher():
     last = trained("tokens")[1][-1]
     assert last["Distillation/teacher_share"] == 0 and last["Tokens/vocabulary_use"] > 0.5
     assert last["reward"] > -0.015  # Ignoring the goal gives -1/3.
+
+
+def guided(actor, **guide):
+    groups = ["state", "goal", "replay"]
+    guide = {"hidden_dims": [2], "activation": "identity", "offset": "replay", **guide}
+    cfg = {
+        "obs_groups": {"actor": groups if actor is TRACKER else ["state"], "teacher": ["state", "goal"]},
+        "actor": {**actor, "guide": guide, **({} if actor is TRACKER else {"posterior_groups": groups})},
+        "teacher": {**TEACHER, "obs_normalization": True},
+        "algorithm": {"class_name": "rl_ext:LatentDistillation", "teacher_offset": "replay", "learning_rate": 5e-3},
+    }
+    runner = runner_of(ServoEnv(), cfg, None)
+    normalizer = runner.alg.teacher.state_dict() | {"obs_normalizer._mean": torch.full((1, 4), 0.25)}
+    runner.alg.start_from(normalizer | teacher_weights())
+    return runner
+
+
+@pytest.mark.parametrize("actor", [TRACKER, VAE])
+def test_a_guided_encoder_reads_what_the_decoder_misses_of_the_teachers_action(actor):
+    runner = guided(actor)
+    last = train(runner, 15)[-1]
+    assert last["action"] < 0.02 and last["guess"] == pytest.approx(
+        1 / 3, abs=0.1
+    )  # The state tells nothing of the goal.
+    obs, decoder = runner.env.get_observations(), runner.alg.actor.decoder
+    wanted = obs["state"] + (obs["goal"] - 0.25) / 1.01  # The normaliser adds 0.01 to its deviation.
+    guess = decoder(obs, torch.zeros(len(obs), decoder.latent_dim))
+    torch.testing.assert_close(guess + decoder.scale * runner.alg.lesson.guide(obs), wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("guide", "cause"), [({"hidden_dims": [3]}, "hidden_dims"), ({"offset": "pose"}, "among")])
+def test_a_guide_that_is_not_the_teacher_is_refused(guide, cause):
+    with pytest.raises(UsageError, match=cause):
+        guided(TRACKER, **guide)
 
 
 def test_an_actions_error_counts_in_proportion_to_its_unit():

@@ -54,7 +54,7 @@ def test_tokens_alone_give_the_clip_back_through_any_run_with_that_decoder(encod
 
 def test_the_command_line_encodes_and_never_overwrites(rl_ext, refusal, encoded, walk, tmp_path):
     out = tmp_path / "tokens.npz"
-    assert f"{len(encoded.tokens)} steps of 8 tokens" in rl_ext("tokens", "encode", walk, "--out", out)
+    assert f"{len(encoded.tokens)} steps of 10 tokens" in rl_ext("tokens", "encode", walk, "--out", out)
     np.testing.assert_array_equal(api.TokenClip.load(out).tokens, encoded.tokens)
     assert "exists" in refusal("tokens", "encode", walk, "--out", out)
     assert "holds no tokens" in refusal("tokens", "play", walk)
@@ -67,8 +67,8 @@ def test_the_command_line_encodes_and_never_overwrites(rl_ext, refusal, encoded,
 @pytest.mark.parametrize(
     "damage",
     [
-        {"tokens": np.full((3, 8), 125)},
-        {"tokens": np.full((3, 8), 0.5)},
+        {"tokens": np.full((3, 10), 125)},
+        {"tokens": np.full((3, 10), 0.5)},
         {"tokens": np.zeros((3, 7))},
         {"pose": np.ones(3)},
     ],
