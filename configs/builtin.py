@@ -152,10 +152,16 @@ def gym() -> GymRecipe:
 def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
     """Return `recipe` with the latent agent that acts through the decoder of `source`, if that has one."""
     if isinstance(recipe, LatentSteerRecipe) and isinstance(source, StudentRecipe) and not source.is_commanded:
-        return recipe.replace(**_FOR_ANY_TASK)
+        return _for_any_task(recipe, source)
     for make in (steer, vae_steer):
         agent = make()
         if isinstance(recipe, GaussianRecipe) and source.agent in agent.starts_from:
-            agent = agent.replace(**_FOR_ANY_TASK)
+            agent = _for_any_task(agent, source)
             return replace(agent, **{name: getattr(recipe, name) for name in _NOT_THE_AGENTS})
     return recipe
+
+
+def _for_any_task(agent: LatentSteerRecipe, source: Recipe) -> LatentSteerRecipe:
+    agent = agent.replace(**_FOR_ANY_TASK)
+    has_intent = getattr(source, "prior" if isinstance(agent, SteerRecipe) else "vae").intent_size
+    return agent.replace(planner_dims=(128, 128)) if has_intent else agent

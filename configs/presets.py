@@ -182,19 +182,21 @@ def _general_student(recipe: RobotRecipe) -> RobotRecipe:
     changes: dict[str, dict[str, Any]] = {
         "tokens": {"tokens": {"num_tokens": 10, "encoder_dims": (128,), **guided}},
         "vae": {
-            "vae": {"latent_dim": 32, "posterior_dims": (128,), **guided},
+            "vae": {"latent_dim": 32, "posterior_dims": (128,), "intent_size": 12, **guided},
             "algorithm": {"kl_coef": (1e-4, 5e-4, 0.3)},
         },
         # With no clip to go by, a prior that drove much would stray, and learn mostly corrections and falls.
         "prior": {
-            "prior": {"hidden_dims": (384, 192)},
-            "algorithm": {"teacher_share": (1.0, 0.85, 0.3)},
+            "prior": {"hidden_dims": (384, 192), "intent_size": 12},
+            "algorithm": {"teacher_share": (1.0, 0.7, 0.2)},
             "task": {"commands": {"reference": {"failure_share": 0.0}}},
             "env": {"episode_seconds": 20.0},
         },
     }
     recipe = recipe.replace(num_envs=512, steps_per_env=8, algorithm={"in_radians": True, "num_learning_epochs": 2})
     recipe = recipe.replace(**changes[recipe.agent])
+    if recipe.agent != "tokens":
+        recipe = recipe.with_terms(observations={"intent": terms.ReferenceIntent()})
     if "command" not in recipe.task.commands:
         return recipe
     return recipe.with_terms(commands={"command": None}, observations={"command": None})

@@ -25,6 +25,7 @@ def touch() -> terms.TaskCfg:
             "palm_to_point": PalmToPoint(group="goal"),
         },
         rewards={
+            "progress": Progress(weight=4.0),
             "approach": PalmDistance(weight=2.0, scale=1.0),
             "near": PalmDistance(weight=1.0, scale=0.3),
             "touch": PalmDistance(weight=1.0, scale=0.1),
@@ -91,6 +92,27 @@ class PalmDistance(terms.Reward):
     def build(self, scene: terms.Scene) -> Callable[[terms.State], Tensor]:
         distance = _palm_distance(scene)
         return lambda state: state.cached(distance)
+
+
+class Progress(terms.Reward):
+    """From 0 to 1 as the palm leaves or nears the point at `speed`. It pays at once what nearness pays only later."""
+
+    speed: float = 1.5
+    """m/s"""
+
+    def build(self, scene: terms.Scene) -> Callable[[terms.State], Tensor]:
+        palm = Palm.of(scene)
+
+        def step(state: terms.State, places_w: Tensor) -> Tensor:
+            return torch.stack([places_w[:, 1], state.cached(palm.place_w)], 1)
+
+        def progress(state: terms.State) -> Tensor:
+            before, now = (state.variables["palm_places_w"] - state.variables["point_w"][:, None]).norm(dim=2).unbind(1)
+            share = (before - now) / (self.speed * scene.dt) * (state.steps > 1)
+            return (1 + share.clamp(-1, 1)) / 2
+
+        scene.variable("palm_places_w", lambda state: torch.zeros_like(state.qpos[:, :6]).unflatten(1, (2, 3)), step)
+        return progress
 
 
 class Missed(terms.Termination):

@@ -21,6 +21,7 @@ from rl_ext.algorithms.optimizers import OPTIMIZERS
 from rl_ext.algorithms.ranks import average_gradients, broadcast_weights
 from rl_ext.errors import UsageError, require
 from rl_ext.models.handover import copy_parts
+from rl_ext.models.intent import INTENT
 from rl_ext.models.parts import Inputs
 
 _REPORT_STEPS = 2048  # Statistics look at no more of the newest steps than this.
@@ -144,7 +145,7 @@ class LatentDistillation:
         return resolve_callable(options.pop("class_name"))(*models, *sizes, device, cfg["multi_gpu"], **options)
 
     def start_from(self, actor_state_dict: Mapping[str, Tensor]) -> None:
-        """Load the teacher from the actor of the stage before. A prior also takes its decoder, and a guide all of it."""
+        """Load the teacher, and a guide, from the actor of the stage before. A prior also takes its decoder."""
         if self.lesson.shares_decoder:
             copy_parts(self.actor, actor_state_dict, only=("quantizer", "decoder"))
         try:
@@ -166,7 +167,8 @@ class LatentDistillation:
         actions, labels = self.lesson.label(obs)
         if cfg.teacher_offset is not None:
             actions = actions + obs[cfg.teacher_offset]
-        self.storage.add({**{name: obs[name] for name in self._groups}, TARGET_ACTIONS: actions, **labels})
+        seen = {name: obs[name] for name in (*self._groups, INTENT) if name in obs}
+        self.storage.add({**seen, TARGET_ACTIONS: actions, **labels})
         if share < 1:
             actions = torch.where(torch.rand_like(actions[:, :1]) < share, actions, self.lesson.drive(obs))
         return actions + cfg.action_noise * torch.randn_like(actions) if cfg.action_noise else actions

@@ -64,10 +64,13 @@ class LatentAgent:
 
     def actor_cfg(self) -> dict[str, Any]:
         """Return rsl_rl's "actor". Its first observation group must be the adapter's state, and any may follow."""
-        if self._config["agent"] == "vae":
-            return {"class_name": "rl_ext:VAEActor", **self._config["vae"], "keep_anchor": True}
-        tokens = {name: value for name, value in self._config["tokens"].items() if name != "encoder_dims"}
-        return {"class_name": "rl_ext:TokenActor", **tokens, **self._config["prior"], "keep_anchor": True}
+        config = self._config
+        if config["agent"] == "vae":
+            options = {"class_name": "rl_ext:VAEActor", **config["vae"]}
+        else:
+            options = {"class_name": "rl_ext:TokenActor", **config["tokens"], **config["prior"]}
+        options = {name: value for name, value in options.items() if name not in ("encoder_dims", "guide")}
+        return options | {"planner_dims": (128, 128) if options.get("intent_size") else (), "keep_anchor": True}
 
     def algorithm_cfg(self) -> dict[str, Any]:
         """Return rsl_rl's "algorithm", which starts from this agent's weights."""

@@ -70,7 +70,7 @@ def _check_fit(name: str, wanted: dict[str, Tensor], given: dict[str, Tensor]) -
     for key in sorted({*wanted, *given}):
         here, there = (tuple(part[key].shape) if key in part else "absent" for part in (wanted, given))
         require(
-            here == there or (there == "absent" and ".adapter." in key),
+            here == there or (there == "absent" and (".adapter." in key or ".planner." in key)),
             f"{name}.{key} is {there} in the checkpoint and {here} here. "
             f"Give the {name} the sizes and observation widths that it was trained with.",
         )

@@ -12,8 +12,9 @@ from rl_ext.functional.tokens import draw, nucleus, restricted_log_probs
 from rl_ext.keys import LATENT_KEY, LATENT_LOGITS_KEY, LATENT_LOGPROB_KEY
 from rl_ext.models import TAKEN_ACTIONS
 from rl_ext.models.adapters import add_adapters
+from rl_ext.models.intent import add_planner, prior_inputs
 from rl_ext.models.latent_actor import LatentActor, Latents, LatentSpread
-from rl_ext.models.parts import Decoder, Inputs, Obs
+from rl_ext.models.parts import Decoder, Obs
 from rl_ext.models.quantizer import Quantizer
 from rl_ext.models.token_memory import TokenMemory
 from rl_ext.models.token_prior import Cache, TokenPrior
@@ -52,6 +53,8 @@ class TokenActor(LatentActor):
         rnn_hidden_dim: int = 0,
         activation: str = "elu",
         obs_normalization: bool = True,
+        intent_size: int = 0,
+        planner_dims: Sequence[int] = (),
     ) -> None:
         super().__init__(obs_groups, obs_set)
         require(nucleus in ("policy", "prior"), f"Unknown nucleus {nucleus!r}. Choose policy or prior.")
@@ -59,9 +62,13 @@ class TokenActor(LatentActor):
         require(rnn_hidden_dim >= 0, f"rnn_hidden_dim must not be negative, got {rnn_hidden_dim}.")
         self.temperature, self.top_p, self.nucleus, self.noise_size = temperature, top_p, nucleus, num_tokens
         self.quantizer = Quantizer(num_tokens, levels, scalars_per_token)
-        size, inputs = self.quantizer.size, Inputs(obs, self.obs_groups, obs_normalization)
+        size = self.quantizer.size
+        inputs = prior_inputs(obs, self.obs_groups, obs_normalization, intent_size, bool(planner_dims))
         self.prior = TokenPrior(inputs, self.quantizer, hidden_dims, activation, transformer_layers, transformer_heads)
+        self.prior.requires_grad_(not planner_dims)
         add_adapters(self.prior, adapter_rank)
+        if planner_dims:
+            add_planner(inputs, obs, self.obs_groups, planner_dims, activation)
         self.anchor = copy.deepcopy(self.prior).requires_grad_(False) if keep_anchor or nucleus == "prior" else None
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         self.decoder = Decoder(state, size, output_dim, decoder_dims, activation).requires_grad_(False)

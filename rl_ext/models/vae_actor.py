@@ -12,6 +12,7 @@ from rl_ext.errors import require
 from rl_ext.functional.gaussians import normal_from_uniform
 from rl_ext.models.adapters import add_adapters
 from rl_ext.models.guide import Guide
+from rl_ext.models.intent import add_planner, prior_inputs
 from rl_ext.models.latent_actor import LatentActor, Latents, LatentSpread
 from rl_ext.models.parts import Decoder, Encoder, Inputs, Obs
 
@@ -51,6 +52,8 @@ class VAEActor(LatentActor):
         adapter_rank: int = 0,
         activation: str = "elu",
         obs_normalization: bool = True,
+        intent_size: int = 0,
+        planner_dims: Sequence[int] = (),
         guide: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(obs_groups, obs_set)
@@ -58,9 +61,12 @@ class VAEActor(LatentActor):
         require(posterior_groups or not use_posterior, "use_posterior=True needs posterior_groups.")
         self.latent_dim, self.temperature, self.use_posterior = latent_dim, temperature, use_posterior
         self.noise_size = latent_dim + latent_dim % 2
-        inputs = Inputs(obs, self.obs_groups, obs_normalization)
+        inputs = prior_inputs(obs, self.obs_groups, obs_normalization, intent_size, bool(planner_dims))
         self.prior = GaussianEncoder(inputs, 2 * latent_dim, hidden_dims, activation)
+        self.prior.requires_grad_(not planner_dims)
         add_adapters(self.prior, adapter_rank)
+        if planner_dims:
+            add_planner(inputs, obs, self.obs_groups, planner_dims, activation)
         self.anchor = copy.deepcopy(self.prior).requires_grad_(False) if keep_anchor else None
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         decoder = Decoder(state, latent_dim, output_dim, decoder_dims, activation)

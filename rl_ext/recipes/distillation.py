@@ -14,7 +14,7 @@ from rl_ext.schema import Checked
 from rl_ext.tasks.roaming import roaming
 from rl_ext.tasks.velocity import steering
 
-_LABELS = ("replay", "command")  # A student's groups that its tracker does not read.
+_LABELS = ("replay", "command", "intent")  # A student's groups that its tracker does not read.
 
 
 @dataclass(frozen=True, kw_only=True)

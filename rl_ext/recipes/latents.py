@@ -42,6 +42,8 @@ class PriorCfg(Checked):
     temperature: float = 1.0
     top_p: float = 0.9
     """Mass of the nucleus that tokens are drawn from."""
+    intent_size: int = 0
+    """Width of the observation group "intent", which the prior learns to follow. 0 is none."""
 
     def __post_init__(self) -> None:
         _require_widths(self.hidden_dims)
@@ -62,6 +64,8 @@ class VAECfg(Checked):
     decoder_dims: tuple[int, ...] = (512, 256)
     temperature: float = 1.0
     """Scales the prior's deviation."""
+    intent_size: int = 0
+    """Width of the observation group "intent", which the prior learns to follow. 0 is none."""
     guide: NetworkCfg | None = None
     """The teacher's network, if the posterior is to hold a frozen copy of it, and read what the decoder misses."""
 

@@ -26,12 +26,14 @@ class LatentPPOCfg(PPOCfg):
 class LatentSteerRecipe(RobotRecipe):
     """PPO in the latent space of a frozen decoder."""
 
-    free_at_init = ("adapter_rank", "nucleus", "critic")
+    free_at_init = ("adapter_rank", "planner_dims", "nucleus", "critic")
 
     algorithm: LatentPPOCfg = LatentPPOCfg()
     critic: NetworkCfg = NetworkCfg()
     adapter_rank: int = 0
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
+    planner_dims: tuple[int, ...] = ()
+    """Freeze the prior, and learn a network of these widths that gives it its intent."""
 
     def continuing(self, source: Recipe) -> Self:
         """The decoder brings its group "state" and its action, and randomizations where the task has the usual."""
@@ -54,10 +56,11 @@ class LatentSteerRecipe(RobotRecipe):
         alg.start_from(checkpoint["actor_state_dict"])
 
     def _steer(self, algorithm: str, actor: dict[str, Any]) -> dict[str, Any]:
+        learned = {"adapter_rank": self.adapter_rank, "planner_dims": self.planner_dims}
         return {
             "algorithm": self.algorithm.as_rsl_rl() | {"class_name": algorithm},
             "obs_groups": {"actor": self.task.groups, "critic": self.task.critic_groups},
-            "actor": actor | {"adapter_rank": self.adapter_rank, "keep_anchor": self.algorithm.prior_kl_coef > 0},
+            "actor": actor | learned | {"keep_anchor": self.algorithm.prior_kl_coef > 0},
             "critic": self.critic.as_rsl_rl(),
         }
 
@@ -66,7 +69,7 @@ class LatentSteerRecipe(RobotRecipe):
 class SteerRecipe(LatentSteerRecipe):
     agent = "token-ppo"
     starts_from = ("prior", "token-ppo")
-    weight_settings = ("prior", "tokens", "adapter_rank", "nucleus", "critic")
+    weight_settings = ("prior", "tokens", "adapter_rank", "planner_dims", "nucleus", "critic")
 
     nucleus: Literal["policy", "prior"] = "policy"
     """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
@@ -81,7 +84,7 @@ class SteerRecipe(LatentSteerRecipe):
 class VAESteerRecipe(LatentSteerRecipe):
     agent = "vae-ppo"
     starts_from = ("vae", "vae-ppo")
-    weight_settings = ("vae", "adapter_rank", "critic")
+    weight_settings = ("vae", "adapter_rank", "planner_dims", "critic")
 
     vae: VAECfg = VAECfg()
 

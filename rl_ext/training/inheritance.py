@@ -31,13 +31,13 @@ _USUAL_RECIPES = {
     "vae": "g1-vae",
     "vae-ppo": "g1-vae-steer",
 }
-# What reads the observations in a plain network, a token prior and a VAE's prior.
-_NORMALIZERS = ("obs_normalizer", "prior.inputs.normalizer")
-_FIRST_LAYERS = [
-    f"{layer}.{weight}"
-    for layer in ("mlp.0", "prior.trunk.0", "prior.mlp.0")
-    for weight in ("weight", "adapter.0.weight")
-]
+# The normaliser and the first layer that read the observations, in a plain network, a token prior and a VAE's prior.
+_READERS = (
+    ("obs_normalizer", "mlp.0"),
+    ("prior.inputs.normalizer", "prior.trunk.0"),
+    ("prior.inputs.normalizer", "prior.mlp.0"),
+)
+_PLANNERS = (("prior.inputs.planner.inputs.normalizer", "prior.inputs.planner.mlp.0"),)
 _SAME_COLUMNS = {"rl_ext:WalkingClock": "rl_ext:GaitClock"}  # A walker keeps its gait under --hardware.
 _LEAST_DEVIATION = 0.1  # Of a new column. The first observations hold less variety than later ones.
 
@@ -126,7 +126,8 @@ def _match_columns(data: dict[str, Any], source: Checkpoint, recipe: RobotRecipe
         if before == after:
             continue
         seen = torch.cat([obs[group] for group in new_groups], 1)
-        data[f"{model}_state_dict"] = _rearranged(data[f"{model}_state_dict"], before, after, seen)
+        readers = _PLANNERS if getattr(recipe, "planner_dims", ()) else _READERS
+        data[f"{model}_state_dict"] = _rearranged(data[f"{model}_state_dict"], readers, before, after, seen)
         for what, these, those in (("New to", after, before), ("Lost from", before, after)):
             absent = set(these) - set(those)
             if names := dict.fromkeys(label[0] for label in these if label in absent):
@@ -147,7 +148,9 @@ def _labels(columns: Columns, groups: Sequence[str], recipe: RobotRecipe) -> Ite
                     yield name, kind, width // history, age, index
 
 
-def _rearranged(weights: Mapping[str, Tensor], before: list, after: list, seen: Tensor) -> dict[str, Tensor]:
+def _rearranged(
+    weights: Mapping[str, Tensor], readers: Sequence[tuple[str, str]], before: list, after: list, seen: Tensor
+) -> dict[str, Tensor]:
     """`seen` [N, columns] are observations, which give the new columns their first statistics."""
     position = {label: column for column, label in enumerate(before)}
     is_kept = torch.tensor([label in position for label in after])
@@ -158,7 +161,8 @@ def _rearranged(weights: Mapping[str, Tensor], before: list, after: list, seen: 
     deviation = seen.std(0, correction=0)
     deviation = deviation.clamp(min=_LEAST_DEVIATION).where(deviation > 0, 1.0)  # A clock starts alike everywhere.
     statistics = {"_mean": seen.mean(0), "_var": deviation.square(), "_std": deviation}
-    fresh = dict.fromkeys(_FIRST_LAYERS, (is_kept, torch.zeros(())))
-    fresh |= {f"{owner}.{name}": (has_kin, value) for owner in _NORMALIZERS for name, value in statistics.items()}
+    layers = [f"{layer}.{weight}" for _, layer in readers for weight in ("weight", "adapter.0.weight")]
+    fresh = dict.fromkeys(layers, (is_kept, torch.zeros(())))
+    fresh |= {f"{owner}.{name}": (has_kin, value) for owner, _ in readers for name, value in statistics.items()}
     fitted = {key: weights[key][:, sources].where(*choice) for key, choice in fresh.items() if key in weights}
     return dict(weights) | fitted

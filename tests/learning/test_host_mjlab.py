@@ -77,7 +77,7 @@ def test_the_shipped_prior_keeps_mjlabs_g1_up_and_trains(tmp_path, monkeypatch):
     train.main()
     first, last = (torch.load(next(tmp_path.rglob(f"model_{i}.pt")))["actor_state_dict"] for i in (0, 1))
     assert torch.equal(first["decoder.mlp.0.weight"], last["decoder.mlp.0.weight"])
-    assert not torch.equal(first["prior.trunk.0.weight"], last["prior.trunk.0.weight"])
+    assert not torch.equal(*(each["prior.inputs.planner.mlp.4.weight"] for each in (first, last)))
 
     env_cfg = registry.load_env_cfg(task, play=True)
     env_cfg.scene.num_envs = 8

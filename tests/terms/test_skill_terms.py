@@ -33,6 +33,27 @@ def posed(scene, qpos):
     return terms.State(scene, scene.constant(data.qpos[None]), torch.zeros(1, 35), **engine), data
 
 
+def test_an_intent_holds_the_lean_and_the_hands_as_mujoco_places_them(g1):
+    scene = env_of(touch.touch(), g1, 1).scene
+    pose = np.r_[1, 2, 0.7, 0.8, 0, 0, 0.6, np.random.default_rng(0).uniform(-0.5, 0.5, 29)]
+    state, data = posed(scene, pose)
+    window = {"reference": state.qpos[:, None].expand(1, 5, -1)}
+    intent = terms.ReferenceIntent().build(scene)(terms.State(scene, state.qpos, state.qvel, commands=window))
+    root = data.body("pelvis").xmat.reshape(3, 3)
+    lean = data.body("torso_link").xmat.reshape(3, 3)[:, 2] @ root
+    hands = [(data.body(name).xpos - pose[:3]) @ root for name in g1.cfg.hands]
+    np.testing.assert_allclose(intent[0], np.r_[0, 0, 0, 0.7, lean[:2], *hands], atol=1e-5)
+
+
+@pytest.mark.parametrize(("nearer", "paid"), [(0, 0.5), (0.015, 0.75), (-0.015, 0.25), (1, 1)])
+def test_progress_is_the_palms_speed_towards_the_point(g1, nearer, paid):
+    scene = terms.Scene(World(g1), [])
+    places = torch.tensor([[[0.0, 0, 1], [nearer, 0, 1]]])
+    variables = {"palm_places_w": places, "point_w": torch.tensor([[2.0, 0, 1]])}
+    state = terms.State(scene, torch.zeros(1, 36), torch.zeros(1, 35), variables=variables, steps=torch.tensor([2]))
+    assert touch.Progress().build(scene)(state).item() == pytest.approx(paid, abs=1e-4)
+
+
 def test_a_fallen_robot_does_not_slide(g1):
     model = g1.physics_model(4)
     data = mujoco.MjData(model)

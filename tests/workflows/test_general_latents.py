@@ -111,7 +111,7 @@ def test_the_adapter_gives_what_our_own_environment_does():
 
 
 @pytest.mark.parametrize(("source", "actor_class"), [(PRIOR, TokenActor), (VAE, VAEActor)])
-def test_a_goal_of_any_width_leaves_the_prior_as_it_was(source, actor_class):
+def test_a_goal_of_any_width_starts_with_no_effect(source, actor_class):
     options = {name: value for name, value in LatentAgent(source).actor_cfg().items() if name != "class_name"}
     obs = TensorDict({"state": 0.1 * torch.randn(5, 198), "goal": torch.randn(5, 11)}, [5])
     actions = []

@@ -1,0 +1,66 @@
+"""A prior that learns to follow an intent, and a planner that then steers it."""
+
+import functools
+
+import pytest
+import torch
+from latent_toys import PRIOR, TRACKER, ServoEnv, runner_of, steerer, train, trained, weights
+
+from rl_ext.errors import UsageError
+
+INTENDING = {**PRIOR, "intent_size": 2}
+
+
+class LabelledServo(ServoEnv):
+    def get_observations(self):
+        obs = super().get_observations()
+        return obs.set("intent", 5 + obs["command"])  # Far from zero, as a height is.
+
+
+def student(actor=INTENDING):
+    cfg = {
+        "obs_groups": {"actor": ["state"], "teacher": ["state", "goal"]},
+        "actor": actor,
+        "teacher": TRACKER,
+        "algorithm": {"class_name": "rl_ext:LatentDistillation", "learning_rate": 5e-3, "teacher_share": (1, 1, 1)},
+    }
+    return runner_of(LabelledServo(), cfg, trained("tokens")[0])
+
+
+@functools.cache
+def prior():
+    runner = student()
+    train(runner, 20)
+    return runner
+
+
+def test_it_follows_an_intent_and_goes_either_way_with_none():
+    actor, obs = prior().alg.actor, LabelledServo(2000).get_observations()
+
+    def agreement(seen):
+        moves = actor(seen, stochastic_output=True) - obs["state"]
+        return (moves.sign() == obs["command"].sign()).float().mean()
+
+    assert agreement(obs) > 0.75  # A quarter of the labels are withheld, which leaves 7/8 at most.
+    assert agreement(obs.exclude("intent")) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_planner_learns_a_task_and_the_prior_stays_as_it_was():
+    before = weights(prior())
+    runner = steerer({**INTENDING, "planner_dims": [16]}, before, learning_rate=5e-3, schedule="fixed")
+    history = train(runner, 30)
+    assert history[0]["reward"] < -0.4 and history[-1]["reward"] > -0.2
+    after = weights(runner)
+    assert all(torch.equal(before[name], after[name]) for name in before if not name.endswith("frozen"))
+    obs = runner.env.get_observations()
+    joined = torch.cat([obs["state"], obs["goal"]], 1)
+    torch.testing.assert_close(runner.alg.actor.as_onnx()(joined), runner.alg.actor(obs))
+
+
+def test_sizes_that_do_not_go_together_are_refused():
+    with pytest.raises(UsageError, match="as wide as intent_size=3"):
+        student({**PRIOR, "intent_size": 3})
+    with pytest.raises(UsageError, match="needs planner_dims"):
+        steerer(INTENDING, None)
+    with pytest.raises(UsageError, match="learned with an intent_size"):
+        steerer({**PRIOR, "planner_dims": [16]}, None)
