@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rl_ext.algorithms.distillation import LatentDistillation as LatentDistillation
+    from rl_ext.algorithms.intent_ppo import LatentIntentPPO as LatentIntentPPO
     from rl_ext.algorithms.ppo_vtrace import PPOVtrace as PPOVtrace
     from rl_ext.algorithms.token_ppo import LatentTokenPPO as LatentTokenPPO
     from rl_ext.algorithms.vae_ppo import LatentVAEPPO as LatentVAEPPO
@@ -23,6 +24,7 @@ _MODULES = {
     "CategoricalActor": "rl_ext.models.categorical_actor",
     "RecurrentCategoricalActor": "rl_ext.models.categorical_actor",
     "LatentDistillation": "rl_ext.algorithms.distillation",
+    "LatentIntentPPO": "rl_ext.algorithms.intent_ppo",
     "LatentTokenPPO": "rl_ext.algorithms.token_ppo",
     "LatentVAEPPO": "rl_ext.algorithms.vae_ppo",
     "TokenActor": "rl_ext.models.token_actor",

@@ -7,10 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rl_ext.algorithms import estimators, losses
 from rl_ext.algorithms.buffer import Batch, Tensors
 from rl_ext.algorithms.ppo_vtrace import PPOVtrace
 from rl_ext.algorithms.settings import AS_IN_PPO
 from rl_ext.errors import require
+from rl_ext.functional.gaussians import gaussian_entropy, gaussian_log_prob
+from rl_ext.functional.token_loss import MAX_LOG_RATIO
 from rl_ext.models.latent_actor import LatentActor
 from rl_ext.shipped import resolve
 
@@ -86,6 +89,19 @@ class LatentPPO(PPOVtrace):
 
     def _latent_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         raise NotImplementedError
+
+    def _gaussian_loss(self, batch: Batch, mu: Tensor, logvar: Tensor) -> tuple[Tensor, Tensors]:
+        """Return PPO's loss on stored draws of a Gaussian, and its metrics."""
+        log_ratios = gaussian_log_prob(batch.fields["actions"], mu, logvar) - batch.fields["old_log_probs"]
+        log_ratios = log_ratios.clamp(max=MAX_LOG_RATIO)
+        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self.clip_param)
+        metrics = {
+            "surrogate": surrogate,
+            "entropy": -gaussian_entropy(logvar).mean(),
+            "Policy/kl": estimators.sampled_kl(log_ratios.detach()),
+            "Policy/clip_fraction": clip_fraction,
+        }
+        return surrogate + self.learner.entropy_coef * metrics["entropy"], metrics
 
 
 def read_actor(path: str) -> Mapping[str, Tensor]:

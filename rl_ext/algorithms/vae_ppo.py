@@ -7,12 +7,10 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from rl_ext import keys
-from rl_ext.algorithms import estimators, losses
 from rl_ext.algorithms.buffer import Batch, Tensors
 from rl_ext.algorithms.latent_ppo import LatentPPO
 from rl_ext.errors import require
 from rl_ext.functional.gaussians import gaussian_entropy, gaussian_kl, gaussian_log_prob
-from rl_ext.functional.token_loss import MAX_LOG_RATIO
 from rl_ext.models.vae_actor import VAEActor
 
 
@@ -41,16 +39,7 @@ class LatentVAEPPO(LatentPPO):
     def _latent_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
         mu, logvar = self.actor.prior.moments(batch.observations)
         logvar = self._tempered(logvar)
-        log_ratios = gaussian_log_prob(batch.fields["actions"], mu, logvar) - batch.fields["old_log_probs"]
-        log_ratios = log_ratios.clamp(max=MAX_LOG_RATIO)
-        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self.clip_param)
-        metrics = {
-            "surrogate": surrogate,
-            "entropy": -gaussian_entropy(logvar).mean(),
-            "Policy/kl": estimators.sampled_kl(log_ratios.detach()),
-            "Policy/clip_fraction": clip_fraction,
-        }
-        loss = surrogate + self.learner.entropy_coef * metrics["entropy"]
+        loss, metrics = self._gaussian_loss(batch, mu, logvar)
         if self.prior_kl_coef:
             anchor_mu, anchor_logvar = self.actor.anchor.moments(batch.observations)
             metrics["prior_kl"] = gaussian_kl(mu, logvar, anchor_mu, self._tempered(anchor_logvar)).mean()

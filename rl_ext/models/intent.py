@@ -11,9 +11,39 @@ from rl_ext.models.parts import Encoder, Inputs, Obs
 
 INTENT = "intent"
 """The observation group that labels a prior's steps in distillation."""
+HELD_INTENT = "held_intent"
+"""The entry of the observations that overrides a planner."""
 
 _UNTOLD_SHARE = 0.25  # Of the labelled steps. From these the prior learns to go on with no intent.
 _REACH = 4.0  # Deviations of the labels, beyond which a planner cannot ask.
+_FIRST_LOGVAR = -0.5
+
+
+class Planner(Encoder):
+    """Chooses an intent, in deviations from the labels' mean. It starts at 0."""
+
+    _emphasis: Tensor
+
+    def __init__(
+        self, obs: Obs, groups: Sequence[str], intent_size: int, hidden_dims: Sequence[int], activation: str
+    ) -> None:
+        super().__init__(Inputs(obs, groups, normalize=True), intent_size, hidden_dims, activation)
+        self.logvar = nn.Parameter(torch.full((intent_size,), _FIRST_LOGVAR))
+        # Each group weighs the same, or the goal's few numbers would drown among the state's.
+        widths = torch.tensor(list(self.inputs.widths.values()))
+        self.register_buffer("_emphasis", (widths.min() / widths).sqrt().repeat_interleave(widths), persistent=False)
+        with torch.no_grad():
+            nn.init.normal_(next(self.mlp.parameters()), std=1 / self._emphasis.norm().item())
+            for parameter in self.last_layer.parameters():
+                parameter.zero_()
+
+    def forward(self, obs: Obs) -> Tensor:
+        return _REACH * (self.mlp(self._emphasis * self.inputs(obs)).float() / _REACH).tanh()
+
+    def moments(self, obs: Obs) -> tuple[Tensor, Tensor]:
+        """Return the mean and the log-variance with which `LatentIntentPPO` explores."""
+        mu = self(obs)
+        return mu, self.logvar.expand_as(mu)
 
 
 class IntentInputs(Inputs):
@@ -26,13 +56,13 @@ class IntentInputs(Inputs):
         self.size += intent_size + 1
         self.intent_size = intent_size
         self.intent_normalizer = EmpiricalNormalization(intent_size)
-        self.planner: Encoder | None = None
+        self.planner: Planner | None = None
 
     def forward(self, obs: Obs) -> Tensor:
         state = super().forward(obs)
         is_told = torch.ones_like(state[:, :1])
         if self.planner is not None:
-            intent = _REACH * (self.planner(obs) / _REACH).tanh()
+            intent = obs[HELD_INTENT] if HELD_INTENT in obs else self.planner(obs)
         elif INTENT in obs:
             is_told = is_told.bernoulli(1 - _UNTOLD_SHARE)
             intent = is_told * self.intent_normalizer(obs[INTENT])
@@ -56,17 +86,3 @@ def prior_inputs(obs: Obs, groups: Sequence[str], normalize: bool, intent_size: 
         return Inputs(obs, groups, normalize)
     require(is_planned or len(groups) == 1, f"A prior with an intent needs planner_dims to read {list(groups[1:])}.")
     return IntentInputs(obs, groups[:1], normalize, intent_size)
-
-
-def add_planner(inputs: Inputs, obs: Obs, groups: Sequence[str], hidden_dims: Sequence[int], activation: str) -> None:
-    """Let a new network choose the intent. It starts at the labels' mean, and with no weight on the first group."""
-    assert isinstance(inputs, IntentInputs)
-    inputs.planner = Encoder(Inputs(obs, groups, normalize=True), inputs.intent_size, hidden_dims, activation)
-    first, last = inputs.planner.mlp[0], inputs.planner.last_layer
-    state_size = inputs.widths[groups[0]]
-    with torch.no_grad():
-        for parameter in last.parameters():
-            parameter.zero_()
-        if first.in_features > state_size:  # The goal is a few numbers, which would drown among the state's.
-            first.weight[:, :state_size] = 0
-            first.weight[:, state_size:].normal_(0, (first.in_features - state_size) ** -0.5)

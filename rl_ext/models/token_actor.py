@@ -12,7 +12,7 @@ from rl_ext.functional.tokens import draw, nucleus, restricted_log_probs
 from rl_ext.keys import LATENT_KEY, LATENT_LOGITS_KEY, LATENT_LOGPROB_KEY
 from rl_ext.models import TAKEN_ACTIONS
 from rl_ext.models.adapters import add_adapters
-from rl_ext.models.intent import add_planner, prior_inputs
+from rl_ext.models.intent import Planner, prior_inputs
 from rl_ext.models.latent_actor import LatentActor, Latents, LatentSpread
 from rl_ext.models.parts import Decoder, Obs
 from rl_ext.models.quantizer import Quantizer
@@ -68,7 +68,7 @@ class TokenActor(LatentActor):
         self.prior.requires_grad_(not planner_dims)
         add_adapters(self.prior, adapter_rank)
         if planner_dims:
-            add_planner(inputs, obs, self.obs_groups, planner_dims, activation)
+            inputs.planner = Planner(obs, self.obs_groups, intent_size, planner_dims, activation)
         self.anchor = copy.deepcopy(self.prior).requires_grad_(False) if keep_anchor or nucleus == "prior" else None
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         self.decoder = Decoder(state, size, output_dim, decoder_dims, activation).requires_grad_(False)

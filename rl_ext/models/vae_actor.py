@@ -12,7 +12,7 @@ from rl_ext.errors import require
 from rl_ext.functional.gaussians import normal_from_uniform
 from rl_ext.models.adapters import add_adapters
 from rl_ext.models.guide import Guide
-from rl_ext.models.intent import add_planner, prior_inputs
+from rl_ext.models.intent import Planner, prior_inputs
 from rl_ext.models.latent_actor import LatentActor, Latents, LatentSpread
 from rl_ext.models.parts import Decoder, Encoder, Inputs, Obs
 
@@ -66,7 +66,7 @@ class VAEActor(LatentActor):
         self.prior.requires_grad_(not planner_dims)
         add_adapters(self.prior, adapter_rank)
         if planner_dims:
-            add_planner(inputs, obs, self.obs_groups, planner_dims, activation)
+            inputs.planner = Planner(obs, self.obs_groups, intent_size, planner_dims, activation)
         self.anchor = copy.deepcopy(self.prior).requires_grad_(False) if keep_anchor else None
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
         decoder = Decoder(state, latent_dim, output_dim, decoder_dims, activation)

@@ -34,6 +34,8 @@ class LatentSteerRecipe(RobotRecipe):
     """Learn low-rank adapters of this rank on the frozen prior. 0 learns the whole prior."""
     planner_dims: tuple[int, ...] = ()
     """Freeze the prior, and learn a network of these widths that gives it its intent."""
+    hold_steps: int = 0
+    """Above 0, the planner's action is an intent that lasts so many steps. At 0, it is each step's latent."""
 
     def continuing(self, source: Recipe) -> Self:
         """The decoder brings its group "state" and its action, and randomizations where the task has the usual."""
@@ -57,8 +59,9 @@ class LatentSteerRecipe(RobotRecipe):
 
     def _steer(self, algorithm: str, actor: dict[str, Any]) -> dict[str, Any]:
         learned = {"adapter_rank": self.adapter_rank, "planner_dims": self.planner_dims}
+        held = {"class_name": "rl_ext:LatentIntentPPO", "hold_steps": self.hold_steps} if self.hold_steps else {}
         return {
-            "algorithm": self.algorithm.as_rsl_rl() | {"class_name": algorithm},
+            "algorithm": self.algorithm.as_rsl_rl() | {"class_name": algorithm} | held,
             "obs_groups": {"actor": self.task.groups, "critic": self.task.critic_groups},
             "actor": actor | learned | {"keep_anchor": self.algorithm.prior_kl_coef > 0},
             "critic": self.critic.as_rsl_rl(),
