@@ -196,7 +196,8 @@ def _general_student(recipe: RobotRecipe) -> RobotRecipe:
     recipe = recipe.replace(num_envs=512, steps_per_env=8, algorithm={"in_radians": True, "num_learning_epochs": 2})
     recipe = recipe.replace(**changes[recipe.agent])
     if recipe.agent != "tokens":
-        recipe = recipe.with_terms(observations={"intent": terms.ReferenceIntent()})
+        label = terms.CommandValues(command="intent", group="intent")
+        recipe = recipe.with_terms(commands={"intent": terms.ClipIntent()}, observations={"intent": label})
     if "command" not in recipe.task.commands:
         return recipe
     return recipe.with_terms(commands={"command": None}, observations={"command": None})

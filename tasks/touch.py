@@ -25,12 +25,12 @@ def touch() -> terms.TaskCfg:
             "palm_to_point": PalmToPoint(group="goal"),
         },
         rewards={
-            "progress": Progress(weight=4.0),
+            "progress": Progress(weight=2.0),
             "approach": PalmDistance(weight=2.0, scale=1.0),
             "near": PalmDistance(weight=1.0, scale=0.3),
             "touch": PalmDistance(weight=1.0, scale=0.1),
         },
-        terminations={"height": terms.TooLow(share=0.42), "tilt": terms.Tilted(limit=1.35), "missed": Missed()},
+        terminations={"height": terms.TooLow(share=0.45), "tilt": terms.Tilted(limit=1.2), "missed": Missed()},
         randomizations=common.randomizations(),
     )
 
@@ -97,7 +97,7 @@ class PalmDistance(terms.Reward):
 class Progress(terms.Reward):
     """From 0 to 1 as the palm leaves or nears the point at `speed`. It pays at once what nearness pays only later."""
 
-    speed: float = 1.5
+    speed: float = 0.8
     """m/s"""
 
     def build(self, scene: terms.Scene) -> Callable[[terms.State], Tensor]:

@@ -1,5 +1,7 @@
 """Whole-body poses of a biped that follows a velocity command."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 from scipy.spatial.transform import Rotation
@@ -15,7 +17,15 @@ _STRAIGHTEST = 0.975  # And relative to a straight leg, for a robot that stands 
 _ARM_SWING = 0.9  # Shoulder radians per metre that the feet are apart.
 
 
-def walk(robot: Robot, command: np.ndarray) -> np.ndarray | None:
+class Posture(NamedTuple):
+    """How the body is carried at each frame, as a change from standing. It must start at zero."""
+
+    crouch: np.ndarray  # [T], m
+    lean: np.ndarray  # [T], rad, of the root, forwards
+    joints: np.ndarray  # [T, J], rad. Those of the legs must be zero.
+
+
+def walk(robot: Robot, command: np.ndarray, posture: Posture | None = None) -> np.ndarray | None:
     """Return poses [T, 7 + J] at `FPS` that start from standing and follow `command` [T, 3]: vx, vy, yaw rate.
 
     None means that the robot does not have two legs of six joints that can take these steps.
@@ -26,6 +36,8 @@ def walk(robot: Robot, command: np.ndarray) -> np.ndarray | None:
     wanted = len(command)
     frames = wanted + FPS  # The pendulum leans into steps yet to come, so walk on, and cut the end off.
     command = np.pad(command, ((0, 3 * FPS), (0, 0)), mode="edge")
+    posture = posture or Posture(np.zeros(1), np.zeros(1), np.zeros((1, len(robot.joint_names))))
+    posture = Posture(*(part.take(np.arange(frames), axis=0, mode="clip") for part in posture))
     stance = np.array([[*leg.tip[:2], 0] for leg in legs])
     rest = posed(robot, robot.standing).subtree_com[1]
     steps = footsteps.plan_steps(command, stance)
@@ -37,13 +49,14 @@ def walk(robot: Robot, command: np.ndarray) -> np.ndarray | None:
         return rest[:2] + onset[:, None] * (footsteps.pendulum_path(pressure, height) - rest[:2])
 
     yaw = footsteps.integrate(command)[:frames, 2]
-    lean = 0.08 * gaussian_filter1d(command[:frames, 0], 0.2 * FPS) * onset
+    lean = 0.08 * gaussian_filter1d(command[:frames, 0], 0.2 * FPS) * onset + posture.lean
     root = Rotation.from_euler("ZY", np.column_stack([yaw, lean]))
     qpos = np.tile(robot.standing, (frames, 1))
     qpos[:, :2] = balanced(np.full(frames, rest[2])) - rotate(rest[:2], yaw)
     qpos[:, 3:7] = root.as_quat(scalar_first=True)
+    qpos[:, 7:] += posture.joints
     _swing_arms(robot, qpos, rotate(feet[:, 0, :2] - feet[:, 1, :2], -yaw)[:, 0])
-    qpos[:, 2] -= onset * _crouch(legs, qpos, root, feet)
+    qpos[:, 2] -= np.hypot(onset * _crouch(legs, qpos, root, feet), posture.crouch)
     for _ in range(3):  # The limbs carry mass too, so move the pelvis until the whole body is on the pendulum's path.
         _place_feet(legs, qpos, root, feet)
         com = _centre_of_mass(robot, qpos)

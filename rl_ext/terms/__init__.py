@@ -6,7 +6,7 @@ from rl_ext.envs.task_cfg import JointTargets, TaskCfg
 from rl_ext.envs.term import Command, Observation, Randomization, Reward, Start, Term, Termination
 from rl_ext.sim.objects import FreeObject
 from rl_ext.sim.terrain import Terrain
-from rl_ext.terms.commands import ClipVelocity, HeightScan, MotionReference, ObjectPosition, VelocityCommand
+from rl_ext.terms.commands import ClipIntent, ClipVelocity, HeightScan, MotionReference, ObjectPosition, VelocityCommand
 from rl_ext.terms.hardware_costs import (
     CalmUpperBody,
     FootImpact,
@@ -87,6 +87,7 @@ __all__ = [
     "ActionRate",
     "AddedMass",
     "CalmUpperBody",
+    "ClipIntent",
     "ClipVelocity",
     "ComShift",
     "Command",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
+from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from rl_ext.envs.scene import Scene
@@ -13,8 +14,9 @@ from rl_ext.envs.term import Command
 from rl_ext.errors import require
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.edits import at_speed, mirrored
+from rl_ext.motion.library import Library
 from rl_ext.motion.reference import REFERENCE_OFFSETS
-from rl_ext.sim.kinematics import heading_motion
+from rl_ext.sim.kinematics import forward_kinematics, heading, heading_motion
 from rl_ext.terms.reference import ReferenceTables, reference_of
 from rl_ext.terms.start_sampler import StartSampler
 from rl_ext.terms.styles import restyled
@@ -122,12 +124,26 @@ class ClipVelocity(Command):
 
     def build(self, scene: Scene) -> Callable[[State], Tensor]:
         library = reference_of(scene).library
-        commands = np.zeros((len(library.qpos), 3))
-        for frames in map(slice, library.first, library.last + 1):
-            motion = heading_motion(library.qpos[frames], library.qvel[frames])
-            commands[frames] = uniform_filter1d(motion, _STRIDE_FRAMES, axis=0, mode="reflect", origin=-_LOOK_AHEAD)
-        table = scene.constant(commands)
-        return lambda state: torch.embedding(table, state.variables["frame"])
+        return _at_frame(scene, _stride_means(library, heading_motion(library.qpos, library.qvel), _LOOK_AHEAD))
+
+
+class ClipIntent(Command):
+    """[N, 12]: where the clip is going, as means over a stride, so that none of them tells the phase of a step.
+
+    Its velocity command [3], the root's height [1], the anchor's lean [2], and two hands about the root [2 x 3], which
+    are zero if the robot lacks them. Vectors are in the root's heading frame.
+    """
+
+    def build(self, scene: Scene) -> Callable[[State], Tensor]:
+        robot, library = scene.robot, reference_of(scene).library
+        hands = robot.body_ids(robot.cfg.hands)[:2]
+        bodies = forward_kinematics(robot, library.qpos, [robot.anchor, *hands])
+        to_heading = heading(Rotation.from_quat(library.qpos[:, 3:7], scalar_first=True)).inv()
+        lean = to_heading.apply(Rotation.from_quat(bodies.quat[:, 0], scalar_first=True).apply([0, 0, 1]))
+        reaches = [to_heading.apply(hand - library.qpos[:, :3]) for hand in bodies.pos.swapaxes(0, 1)[1:]]
+        posture = np.hstack([library.qpos[:, 2:3], lean[:, :2], *reaches, np.zeros((len(lean), 3 * (2 - len(hands))))])
+        velocity = _stride_means(library, heading_motion(library.qpos, library.qvel), _LOOK_AHEAD)
+        return _at_frame(scene, np.hstack([velocity, _stride_means(library, posture, _STRIDE_FRAMES // 2 - 1)]))
 
 
 class ObjectPosition(Command):
@@ -162,3 +178,16 @@ class HeightScan(Command):
             return scene.over_ground(state.root_pos_w[:, None] + offsets_w)
 
         return scan
+
+
+def _stride_means(library: Library, values: np.ndarray, look_ahead: int) -> np.ndarray:
+    """Return the means of `values` [F, K] within each clip, over a stride that is centred `look_ahead` frames on."""
+    means = np.zeros(values.shape)
+    for frames in map(slice, library.first, library.last + 1):
+        means[frames] = uniform_filter1d(values[frames], _STRIDE_FRAMES, axis=0, mode="reflect", origin=-look_ahead)
+    return means
+
+
+def _at_frame(scene: Scene, values: np.ndarray) -> Callable[[State], Tensor]:
+    table = scene.constant(values)
+    return lambda state: torch.embedding(table, state.variables["frame"])

@@ -6,6 +6,7 @@ import pytest
 import torch
 from latent_toys import PRIOR, TRACKER, ServoEnv, runner_of, steerer, train, trained, weights
 
+from rl_ext import PPOVtrace
 from rl_ext.errors import UsageError
 
 INTENDING = {**PRIOR, "intent_size": 2}
@@ -64,3 +65,36 @@ def test_sizes_that_do_not_go_together_are_refused():
         steerer(INTENDING, None)
     with pytest.raises(UsageError, match="learned with an intent_size"):
         steerer({**PRIOR, "planner_dims": [16]}, None)
+
+
+def holder(hold_steps, **algorithm):
+    actor = {**INTENDING, "planner_dims": [16]}
+    return steerer(actor, weights(prior()), class_name="rl_ext:LatentIntentPPO", hold_steps=hold_steps, **algorithm)
+
+
+def test_held_intents_learn_a_task():
+    history = train(holder(2, learning_rate=5e-3, schedule="fixed"), 40)
+    assert history[0]["reward"] < -0.4 and history[-1]["reward"] > -0.25
+
+
+@torch.inference_mode()
+def test_a_held_intent_is_paid_its_steps_rewards_up_to_the_end_of_its_episode(monkeypatch):
+    runner, stored = holder(4), []
+    monkeypatch.setattr(PPOVtrace, "process_env_step", lambda alg, obs, *outcome: stored.append(outcome))
+    obs = runner.env.get_observations()
+    for step in range(4):
+        runner.alg.act(obs)
+        runner.alg.process_env_step(obs, torch.full((64,), 10.0**step), torch.arange(64) == step, {})
+    ((rewards, dones, _),) = stored
+    assert rewards[:5].tolist() == [1, 11, 111, 1111, 1111]
+    assert dones[:5].tolist() == [True, True, True, True, False]
+    assert runner.alg.gamma == 0.5**4
+
+
+def test_held_intents_refuse_what_they_cannot_do():
+    with pytest.raises(UsageError, match="must divide a rollout's 8 steps"):
+        holder(3)
+    with pytest.raises(UsageError, match="Remove prior_kl_coef"):
+        holder(2, prior_kl_coef=0.1)
+    with pytest.raises(UsageError, match="Give the actor planner_dims"):
+        steerer(PRIOR, None, class_name="rl_ext:LatentIntentPPO")

@@ -1,0 +1,67 @@
+"""Write clips of a G1 that walks and stands in random postures. Usage: make_postures.py FOLDER COUNT
+
+People seldom walk bent over or with an arm out, so a prior that knows only their motion falls when it is asked to.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from rl_ext.motion.clip import Clip
+from rl_ext.motion.footsteps import FPS
+from rl_ext.motion.retarget.kinematics import Kinematics
+from rl_ext.motion.walking import Posture, walk
+from rl_ext.sim.robot import Robot
+from rl_ext.tasks.robots import load_robot
+
+FRAMES = 10 * FPS
+DEEPEST = 0.3  # m
+COMMANDS = ((-0.55, -0.4, -1.2), (1.1, 0.4, 1.2))  # vx, vy, yaw rate
+WAIST = {"waist_yaw_joint": (-0.5, 0.5), "waist_roll_joint": (-0.15, 0.15), "waist_pitch_joint": (-0.1, 0.2)}
+LEFT_ARM = {"shoulder_pitch": (-2.2, 0.6), "shoulder_roll": (-0.1, 1.2), "shoulder_yaw": (-0.3, 0.3), "elbow": (-0.7, 0.8)}
+
+
+def wander(rng: np.random.Generator, draw: Callable[[], np.ndarray], zero_share: float) -> np.ndarray:
+    """Return [FRAMES, K], which starts at zero, and eases to a new draw or to zero every second or two."""
+    held = [np.zeros_like(draw())] * (FPS * 4 // 5)
+    while len(held) < FRAMES:
+        held += [draw() * (rng.random() > zero_share)] * int(FPS * rng.uniform(0.6, 2.4))
+    ramped = uniform_filter1d(np.array(held[:FRAMES]), FPS * 3 // 5, axis=0, mode="nearest")
+    return uniform_filter1d(ramped, FPS // 4, axis=0, mode="nearest")
+
+
+def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
+    def joints(ranges: dict[str, tuple[float, float]], zero_share: float) -> np.ndarray:
+        low, high = np.array([ranges.get(name, (0, 0)) for name in g1.joint_names]).T
+        return wander(rng, lambda: rng.uniform(low, high), zero_share)
+
+    def arm(side: str) -> dict[str, tuple[float, float]]:
+        signs = {name: -1 if side == "right" and name.endswith(("roll", "yaw")) else 1 for name in LEFT_ARM}
+        return {f"{side}_{name}_joint": tuple(sorted(signs[name] * np.array(span))) for name, span in LEFT_ARM.items()}
+
+    def bend() -> np.ndarray:
+        crouch = rng.uniform(0, DEEPEST)
+        return np.array([crouch, crouch * rng.uniform(1.2, 3) + rng.uniform(-0.05, 0.1)])
+
+    crouch, lean = wander(rng, bend, 0.4).T
+    command = wander(rng, lambda: rng.uniform(*COMMANDS) * rng.choice([0.3, 1], 3, p=[0.3, 0.7]), 0.2)
+    command *= 1 - 0.75 * crouch[:, None] / DEEPEST
+    carried = joints(WAIST, 0.4) + joints(arm("left"), 0.25) + joints(arm("right"), 0.25)
+    poses = walk(g1, command, Posture(crouch, lean, carried))
+    if poses is None or (Kinematics(g1, 0).pose(poses[::5], collide=True).overlaps.gaps < -0.04).any():
+        return None
+    return poses
+
+
+if __name__ == "__main__":
+    folder, count = Path(sys.argv[1]), int(sys.argv[2])
+    folder.mkdir(parents=True)
+    robot, generator = load_robot(), np.random.default_rng(0)
+    for index in range(count):
+        while (qpos := random_clip(generator, robot)) is None:
+            pass
+        name = f"posture_{index:04}"
+        Clip(name, qpos.astype(np.float32), FPS, tuple(robot.joint_names)).save(folder / f"{name}.npz")
