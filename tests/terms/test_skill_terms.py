@@ -45,7 +45,7 @@ def test_an_intent_holds_the_lean_and_the_hands_as_mujoco_places_them(g1):
     np.testing.assert_allclose(intent[0], np.r_[0, 0, 0, 0.7, lean[:2], *hands], atol=1e-5)
 
 
-@pytest.mark.parametrize(("nearer", "paid"), [(0, 0.5), (0.015, 0.75), (-0.015, 0.25), (1, 1)])
+@pytest.mark.parametrize(("nearer", "paid"), [(0, 0.5), (0.008, 0.75), (-0.008, 0.25), (1, 1)])
 def test_progress_is_the_palms_speed_towards_the_point(g1, nearer, paid):
     scene = terms.Scene(World(g1), [])
     places = torch.tensor([[[0.0, 0, 1], [nearer, 0, 1]]])
