@@ -19,7 +19,7 @@ from rl_ext.tasks.robots import load_robot
 
 FRAMES = 10 * FPS
 DEEPEST = 0.3  # m
-COMMANDS = ((-0.55, -0.4, -1.2), (1.1, 0.4, 1.2))  # vx, vy, yaw rate
+COMMANDS = ((-0.6, -0.45, -1.2), (1.2, 0.45, 1.2))  # vx, vy, yaw rate
 WAIST = {"waist_yaw_joint": (-0.5, 0.5), "waist_roll_joint": (-0.15, 0.15), "waist_pitch_joint": (-0.1, 0.2)}
 LEFT_ARM = {"shoulder_pitch": (-2.2, 0.6), "shoulder_roll": (-0.1, 1.2), "shoulder_yaw": (-0.3, 0.3), "elbow": (-0.7, 0.8)}
 
@@ -46,11 +46,12 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
         crouch = rng.uniform(0, DEEPEST)
         return np.array([crouch, crouch * rng.uniform(1.2, 3) + rng.uniform(-0.05, 0.1)])
 
-    crouch, lean = wander(rng, bend, 0.4).T
-    command = wander(rng, lambda: rng.uniform(*COMMANDS) * rng.choice([0.3, 1], 3, p=[0.3, 0.7]), 0.2)
+    amount = min(1, rng.uniform(0, 2))  # Some clips stay near upright, and so may walk fast.
+    crouch, lean = amount * wander(rng, bend, 0.45).T
+    command = wander(rng, lambda: rng.uniform(*COMMANDS) * rng.choice([0.3, 1], 3, p=[0.25, 0.75]), 0.2)
     command *= 1 - 0.75 * crouch[:, None] / DEEPEST
     carried = joints(WAIST, 0.4) + joints(arm("left"), 0.25) + joints(arm("right"), 0.25)
-    poses = walk(g1, command, Posture(crouch, lean, carried))
+    poses = walk(g1, command, Posture(crouch, lean, amount * carried))
     if poses is None or (Kinematics(g1, 0).pose(poses[::5], collide=True).overlaps.gaps < -0.04).any():
         return None
     return poses

@@ -21,6 +21,7 @@ class LatentIntentPPO(LatentPPO):
     """
 
     _actor_class = LatentActor
+    _acts_by_latent = False
 
     def __init__(self, actor: Any, critic: Any, storage: Any, *args: Any, hold_steps: int = 8, **kwargs: Any) -> None:
         planners = [part for name, part in actor.named_modules() if name == "prior.inputs.planner"]

@@ -23,6 +23,7 @@ class LatentPPO(PPOVtrace):
 
     actor: Any
     _actor_class: type[LatentActor]
+    _acts_by_latent = True
     _statistics: tuple[str, ...] = ()  # What `_latent_loss` reports beyond PPO's own.
 
     def __init__(
@@ -36,7 +37,8 @@ class LatentPPO(PPOVtrace):
     ) -> None:
         name, needed = type(self).__name__, self._actor_class.__name__
         require(isinstance(actor, self._actor_class), f"{name} needs the actor 'rl_ext:{needed}'.")
-        require(actor.temperature > 0, f"{name} cannot explore at temperature 0. Raise the actor's temperature.")
+        explores = actor.temperature > 0 or not self._acts_by_latent
+        require(explores, f"{name} cannot explore at temperature 0. Raise the actor's temperature.")
         require(not kwargs.get("symmetry_cfg"), "A latent has no mirror image. Remove symmetry_cfg.")
         require(min(critic_warmup, prior_kl_coef) >= 0, "critic_warmup and prior_kl_coef must not be negative.")
         require(
