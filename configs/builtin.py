@@ -24,6 +24,25 @@ _FOR_ANY_TASK: dict[str, Any] = {
     "max_kl": 0.06,
     "algorithm": {"learning_rate": 2e-3, "lam": 0.85, "num_mini_batches": 8, "critic_warmup": 10, "prior_kl_coef": 0.0},
 }
+# A rollout holds few transitions and they cost much, so each is learned from often.
+_BY_INTENTS: dict[str, Any] = {
+    "planner_dims": (128, 128),
+    "hold_steps": 8,
+    "num_envs": 256,
+    "steps_per_env": 32,
+    "max_kl": 0.04,
+    "critic": {"hidden_dims": (128, 128), "activation": "swish"},
+    "algorithm": {
+        "learning_rate": 3e-3,
+        "gamma": 0.99,
+        "lam": 0.7,
+        "num_learning_epochs": 4,
+        "num_mini_batches": 4,
+        "replay_rollouts": 4,
+        "critic_boost": 2.0,
+        "critic_warmup": 2,
+    },
+}
 _NOT_THE_AGENTS = (
     "name",
     "presets",
@@ -102,7 +121,10 @@ def vae_steer() -> VAESteerRecipe:
 
 def touch() -> GaussianRecipe:
     """Put the right palm on a point. With --init pretrained:g1-general-prior, tokens are the action."""
-    return _skill("touch", touching.touch()).replace(env={"episode_seconds": 20.0})
+    return _skill("touch", touching.touch()).replace(
+        env={"episode_seconds": 20.0},
+        algorithm={"gamma": 0.99, "lam": 0.9},  # At a shorter horizon, a dive pays.
+    )
 
 
 def rise() -> GaussianRecipe:
@@ -164,4 +186,4 @@ def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
 def _for_any_task(agent: LatentSteerRecipe, source: Recipe) -> LatentSteerRecipe:
     agent = agent.replace(**_FOR_ANY_TASK)
     has_intent = getattr(source, "prior" if isinstance(agent, SteerRecipe) else "vae").intent_size
-    return agent.replace(planner_dims=(128, 128)) if has_intent else agent
+    return agent.replace(**_BY_INTENTS) if has_intent else agent

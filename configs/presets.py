@@ -49,8 +49,9 @@ def gpu(recipe: Recipe) -> Recipe:
     if isinstance(recipe, LatentSteerRecipe):
         # The critic warms up on as many steps as on a CPU.
         warm_up_steps = recipe.algorithm.critic_warmup * recipe.num_envs * recipe.steps_per_env
-        algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * 16))}
-        return recipe.replace(num_envs=4096, steps_per_env=16, algorithm=algorithm, default_steps=40_000_000)
+        steps = recipe.steps_per_env if recipe.hold_steps else 16
+        algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * steps))}
+        return recipe.replace(num_envs=4096, steps_per_env=steps, algorithm=algorithm, default_steps=40_000_000)
     return recipe
 
 
@@ -189,7 +190,7 @@ def _general_student(recipe: RobotRecipe) -> RobotRecipe:
         "prior": {
             "prior": {"hidden_dims": (384, 192), "intent_size": 12},
             "algorithm": {"teacher_share": (1.0, 0.7, 0.2)},
-            "task": {"commands": {"reference": {"failure_share": 0.0}}},
+            "task": {"commands": {"reference": {"failure_share": 0.0, "speeds": (), "restyle": 0.0}}},
             "env": {"episode_seconds": 20.0},
         },
     }

@@ -21,7 +21,12 @@ FRAMES = 10 * FPS
 DEEPEST = 0.3  # m
 COMMANDS = ((-0.6, -0.45, -1.2), (1.2, 0.45, 1.2))  # vx, vy, yaw rate
 WAIST = {"waist_yaw_joint": (-0.5, 0.5), "waist_roll_joint": (-0.15, 0.15), "waist_pitch_joint": (-0.1, 0.2)}
-LEFT_ARM = {"shoulder_pitch": (-2.2, 0.6), "shoulder_roll": (-0.1, 1.2), "shoulder_yaw": (-0.3, 0.3), "elbow": (-0.7, 0.8)}
+LEFT_ARM = {
+    "shoulder_pitch": (-2.2, 0.6),
+    "shoulder_roll": (-0.1, 1.2),
+    "shoulder_yaw": (-0.3, 0.3),
+    "elbow": (-0.7, 0.8),
+}
 
 
 def wander(rng: np.random.Generator, draw: Callable[[], np.ndarray], zero_share: float) -> np.ndarray:

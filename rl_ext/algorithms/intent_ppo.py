@@ -30,6 +30,7 @@ class LatentIntentPPO(LatentPPO):
         require(not kwargs.get("prior_kl_coef"), "LatentIntentPPO leaves the prior as it is. Remove prior_kl_coef.")
         require(not kwargs.get("rnd_cfg"), "LatentIntentPPO has no intrinsic reward. Remove rnd_cfg.")
         steps = storage.num_transitions_per_env
+        hold_steps = min(hold_steps, steps)
         require(hold_steps >= 1 and steps % hold_steps == 0, f"hold_steps must divide a rollout's {steps} steps.")
         storage.num_transitions_per_env = steps // hold_steps
         super().__init__(actor, critic, storage, *args, **kwargs)

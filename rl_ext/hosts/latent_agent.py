@@ -16,6 +16,26 @@ __all__ = ["Adapter", "LatentAgent"]
 
 _ACTION_LIMIT = 20.0  # As in the environment that the decoder learned in.
 _LAST_TARGET_OFFSET = "rl_ext:LastTargetOffset"
+_BY_LATENTS = {
+    "learning_rate": 1e-3,
+    "num_learning_epochs": 1,
+    "num_mini_batches": 8,
+    "gamma": 0.98,
+    "lam": 0.8,
+    "critic_warmup": 20,
+    "prior_kl_coef": 0.01,
+}
+_BY_INTENTS = {
+    "class_name": "rl_ext:LatentIntentPPO",
+    "learning_rate": 2e-3,
+    "max_kl": 0.04,
+    "num_learning_epochs": 4,
+    "num_mini_batches": 4,
+    "replay_rollouts": 4,
+    "gamma": 0.99,
+    "lam": 0.7,
+    "critic_warmup": 1,
+}
 
 
 def _to_root(qpos: Tensor, vectors_w: Tensor) -> Tensor:
@@ -47,6 +67,7 @@ class LatentAgent:
         )
         self._source = source
         self._config = config
+        self._has_intent = config[config["agent"]]["intent_size"] > 0
         self._terms = [term for term in observations.values() if term["group"] == "state"]
         unknown = {term["kind"] for term in self._terms} - {*_SENSORS, _LAST_TARGET_OFFSET}
         require(not unknown, f"The decoder of {source} reads {', '.join(sorted(unknown))}, which no adapter builds.")
@@ -70,24 +91,18 @@ class LatentAgent:
         else:
             options = {"class_name": "rl_ext:TokenActor", **config["tokens"], **config["prior"]}
         options = {name: value for name, value in options.items() if name not in ("encoder_dims", "guide")}
-        return options | {"planner_dims": (128, 128) if options.get("intent_size") else (), "keep_anchor": True}
+        if not self._has_intent:
+            return options | {"keep_anchor": True}
+        steady = {"temperature": 0.1} if config["agent"] == "vae" else {"temperature": 0.5, "top_p": 1.0}
+        return options | steady | {"planner_dims": (128, 128)}
 
     def algorithm_cfg(self) -> dict[str, Any]:
         """Return rsl_rl's "algorithm", which starts from this agent's weights."""
-        return {
-            "class_name": "rl_ext:LatentVAEPPO" if self._config["agent"] == "vae" else "rl_ext:LatentTokenPPO",
-            "init_checkpoint": self._source,
-            "optimizer": "soap",
-            "learning_rate": 1e-3,
-            "schedule": "fixed",
-            "num_learning_epochs": 1,
-            "num_mini_batches": 8,
-            "gamma": 0.98,
-            "lam": 0.8,
-            "entropy_coef": 0.0,
-            "critic_warmup": 20,
-            "prior_kl_coef": 0.01,
-        }
+        shared = {"init_checkpoint": self._source, "optimizer": "soap", "schedule": "fixed", "entropy_coef": 0.0}
+        if self._has_intent:
+            return shared | _BY_INTENTS
+        name = "rl_ext:LatentVAEPPO" if self._config["agent"] == "vae" else "rl_ext:LatentTokenPPO"
+        return shared | _BY_LATENTS | {"class_name": name}
 
     def adapter(self, num_envs: int, device: torch.device | str = "cpu") -> "Adapter":
         return Adapter(self._terms, self.standing.to(device), self.action_scale.to(device), num_envs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from rl_ext.envs.term import PRIVILEGED, Observation
 from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
@@ -14,7 +14,7 @@ from rl_ext.terms import RootHeight, RootLinVel
 
 @dataclass(frozen=True, kw_only=True)
 class LatentPPOCfg(PPOCfg):
-    """Arguments of `LatentTokenPPO` and `LatentVAEPPO`."""
+    """Arguments of `LatentTokenPPO`, `LatentVAEPPO` and `LatentIntentPPO`."""
 
     critic_warmup: int = 60
     """Updates in which only the critic learns."""
@@ -27,6 +27,8 @@ class LatentSteerRecipe(RobotRecipe):
     """PPO in the latent space of a frozen decoder."""
 
     free_at_init = ("adapter_rank", "planner_dims", "nucleus", "critic")
+    steady_sampling: ClassVar[dict[str, Any]]
+    """Where held intents do the exploring, the prior's own noise only shakes the robot."""
 
     algorithm: LatentPPOCfg = LatentPPOCfg()
     critic: NetworkCfg = NetworkCfg()
@@ -52,7 +54,8 @@ class LatentSteerRecipe(RobotRecipe):
             action=source.task.action,
             randomizations=self.task.randomizations | inherited | own,
         )
-        return replace(super().continuing(source), task=task)
+        recipe = replace(super().continuing(source), task=task)
+        return recipe.replace(**self.steady_sampling) if self.hold_steps and source.agent != self.agent else recipe
 
     def initialise(self, alg: Any, checkpoint: Mapping[str, Any]) -> None:
         alg.start_from(checkpoint["actor_state_dict"])
@@ -73,6 +76,7 @@ class SteerRecipe(LatentSteerRecipe):
     agent = "token-ppo"
     starts_from = ("prior", "token-ppo")
     weight_settings = ("prior", "tokens", "adapter_rank", "planner_dims", "nucleus", "critic")
+    steady_sampling: ClassVar = {"prior": {"temperature": 0.5, "top_p": 1.0}}
 
     nucleus: Literal["policy", "prior"] = "policy"
     """Whose nucleus tokens are drawn from: the policy's own, or the frozen prior's."""
@@ -88,6 +92,7 @@ class VAESteerRecipe(LatentSteerRecipe):
     agent = "vae-ppo"
     starts_from = ("vae", "vae-ppo")
     weight_settings = ("vae", "adapter_rank", "planner_dims", "critic")
+    steady_sampling: ClassVar = {"vae": {"temperature": 0.1}}
 
     vae: VAECfg = VAECfg()
 
