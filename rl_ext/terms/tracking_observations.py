@@ -3,7 +3,6 @@ frame."""
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -101,37 +100,6 @@ class ReferenceSoles(_Goal):
             return ((over_root.T + poses[:, 2:3]) / reach).tanh().reshape(window.shape[0], -1)
 
         return heights
-
-
-class ReferenceIntent(Observation):
-    """[12]: where the clip is going, in the robot's heading frame. It labels a prior.
-
-    The root's travel [2] and turn [1] over the window. A quarter of a second on, its height [1], the anchor's lean [2],
-    and two hands about the root [2 x 3], which are zero if the robot lacks them.
-    """
-
-    group: str = "intent"
-
-    def build(self, scene: Scene) -> Callable[[Sensed], Tensor]:
-        robot = scene.robot
-        hands = robot.body_ids(robot.cfg.hands)[:2]
-        bodies = [robot.anchor, robot.anchor, *hands]
-        linkage = Linkage(scene, bodies)
-        offsets = np.zeros((len(bodies), 3))
-        offsets[1, 2] = 1.0
-        points = linkage.points(bodies, offsets)
-
-        def intent(sensed: Sensed) -> Tensor:
-            window = sensed.commands["reference"]
-            soon, last = window[:, -2], window[:, -1]
-            travel = sensed.to_heading(last[:, :3] - window[:, 0, :3])
-            forward = sensed.to_heading(scene.axes(last[:, 3:7])[:, 0])
-            anchor, above, *hands_w = points(linkage(soon[:, 7:], soon[:, 3:7])).transpose(1, 2)
-            lean = sensed.to_heading(above - anchor)
-            parts = [travel[:, :2], forward[:, 1:2], soon[:, 2:3], lean[:, :2], *map(sensed.to_heading, hands_w)]
-            return torch.nn.functional.pad(torch.cat(parts, 1), (0, 3 * (2 - len(hands))))
-
-        return intent
 
 
 class ReplayActions(Observation):

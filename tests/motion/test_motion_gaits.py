@@ -10,7 +10,9 @@ from rl_ext.errors import UsageError
 from rl_ext.motion.checks import find_problems
 from rl_ext.motion.clip import Clip
 from rl_ext.motion.edits import mirror_map, mirrored
+from rl_ext.motion.footsteps import smoothstep
 from rl_ext.motion.sources import load_clips
+from rl_ext.motion.walking import Posture, walk
 from rl_ext.sim.robot import Robot
 from rl_ext.sim.robot_cfg import RobotCfg, ServoCfg
 
@@ -41,12 +43,12 @@ def velocities(clip):
 
 
 def test_the_walk_holds_its_speed_lifts_its_feet_and_swings_its_arms(g1, gaits):
-    (walk,) = load_clips(["builtin:walk"], g1)
-    np.testing.assert_array_equal(walk.qpos, gaits["walk"].qpos)
-    assert (np.abs(velocities(walk)[:, 0] - 0.6) < 0.03).sum() / walk.fps >= 5
-    soles, _, _ = replay(g1, walk)
+    (clip,) = load_clips(["builtin:walk"], g1)
+    np.testing.assert_array_equal(clip.qpos, gaits["walk"].qpos)
+    assert (np.abs(velocities(clip)[:, 0] - 0.6) < 0.03).sum() / clip.fps >= 5
+    soles, _, _ = replay(g1, clip)
     assert (soles[..., 2].min(2).max(0) >= 0.05).all()
-    hands = bodies(g1, walk.qpos)[0][:, np.array(g1.body_ids(g1.cfg.hands)) - 1, 0]
+    hands = bodies(g1, clip.qpos)[0][:, np.array(g1.body_ids(g1.cfg.hands)) - 1, 0]
     hand_lead, foot_lead = hands[:, 0] - hands[:, 1], soles[:, 0, 0, 0] - soles[:, 1, 0, 0]
     assert np.ptp(hand_lead) > 0.2 and np.corrcoef(hand_lead, foot_lead)[0, 1] < -0.9
 
@@ -112,3 +114,16 @@ def test_another_robot_is_mirrored_by_its_shape_and_refused_the_gaits():
         mirror_map(two_sticks(-0.3))
     with pytest.raises(UsageError, match="The leg that ends in 'a' has under two joints"):
         load_clips(["builtin:walk"], two_sticks(-0.2))
+
+
+def test_a_walk_in_a_posture_has_that_posture_and_still_keeps_its_feet_and_its_balance(g1):
+    ease = smoothstep(np.arange(200) / 50)
+    arm = np.outer(ease, -1.5 * (np.array(g1.joint_names) == "right_shoulder_pitch_joint"))
+    qpos = walk(g1, np.outer(ease, [0.3, 0, 0]), Posture(0.18 * ease, 0.5 * ease, arm))
+    soles, com, _ = replay(g1, Clip("bent", qpos, 50, tuple(g1.joint_names)))
+    assert qpos[60:, 2] == pytest.approx(0.76 - 0.18, abs=0.015)
+    assert Rotation.from_quat(qpos[60:, 3:7], scalar_first=True).as_euler("ZYX")[:, 1] == pytest.approx(0.5, abs=0.03)
+    assert np.abs(soles[..., 2].min((1, 2))).max() < 0.005
+    assert np.abs(com[60:, 0] - soles[60:, ..., 0].mean((1, 2))).max() < 0.05
+    hands = bodies(g1, qpos)[0][60:, np.array(g1.body_ids(g1.cfg.hands)) - 1, 2]
+    assert (hands[:, 1] - hands[:, 0]).mean() > 0.2

@@ -14,6 +14,7 @@ from rl_ext.envs.palm import Palm
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.envs.variation import Variation
 from rl_ext.errors import UsageError
+from rl_ext.motion.clip import Clip
 from rl_ext.sim.placement import Placement
 from rl_ext.sim.robot import Robot
 from rl_ext.sim.world import World
@@ -33,16 +34,20 @@ def posed(scene, qpos):
     return terms.State(scene, scene.constant(data.qpos[None]), torch.zeros(1, 35), **engine), data
 
 
-def test_an_intent_holds_the_lean_and_the_hands_as_mujoco_places_them(g1):
-    scene = env_of(touch.touch(), g1, 1).scene
+def test_an_intent_holds_the_lean_and_the_hands_as_mujoco_places_them_and_no_sway(g1):
     pose = np.r_[1, 2, 0.7, 0.8, 0, 0, 0.6, np.random.default_rng(0).uniform(-0.5, 0.5, 29)]
+    qpos = np.tile(pose, (200, 1))
+    qpos[:, 0] += 0.5 * np.arange(200) / 50
+    qpos[:, 2] += 0.05 * np.sin(2 * np.pi * np.arange(200) / 20)  # Two bounces in a stride.
+    scene = terms.Scene(World(g1), [Clip("glide", qpos.astype(np.float32), 50, tuple(g1.joint_names))])
+    terms.MotionReference().build(scene)
     state, data = posed(scene, pose)
-    window = {"reference": state.qpos[:, None].expand(1, 5, -1)}
-    intent = terms.ReferenceIntent().build(scene)(terms.State(scene, state.qpos, state.qvel, commands=window))
+    state = terms.State(scene, state.qpos, state.qvel, variables={"frame": torch.tensor([65])})
     root = data.body("pelvis").xmat.reshape(3, 3)
     lean = data.body("torso_link").xmat.reshape(3, 3)[:, 2] @ root
     hands = [(data.body(name).xpos - pose[:3]) @ root for name in g1.cfg.hands]
-    np.testing.assert_allclose(intent[0], np.r_[0, 0, 0, 0.7, lean[:2], *hands], atol=1e-5)
+    wanted = np.r_[0.5 * root[0, :2], 0, 0.7, lean[:2], *hands]
+    np.testing.assert_allclose(terms.ClipIntent().build(scene)(state)[0], wanted, atol=1e-4)
 
 
 @pytest.mark.parametrize(("nearer", "paid"), [(0, 0.5), (0.008, 0.75), (-0.008, 0.25), (1, 1)])

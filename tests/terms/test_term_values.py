@@ -179,7 +179,6 @@ SEEN = WINDOW | {"pos": (0.1, -3, 1), "rotation": FACING_Y, "joints": (0.3, 0.2)
         (terms.ReferenceTurns(), SEEN, [-1, -1, 0] + [0] * 27),
         (terms.ReferenceJointMoves(), SEEN, [-0.2, -0.2, 0.02, 0, 0.04, 0, 0.06, 0]),
         (terms.ReferenceHeight(), SEEN, [1]),
-        (terms.ReferenceIntent(), SEEN, [0, -0.48, -1, 1] + [0] * 8),
         # The servo trails by 0.01 + 0.01 s, in which the hip moves from 0.1 to 0.11. An action is 0.5 rad.
         (terms.ReplayActions(), SEEN, [0.22, 0]),
     ],
