@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from rl_ext.envs.task_cfg import TaskCfg
-from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, StudentRecipe, TokensRecipe, VAERecipe
+from rl_ext.recipes.distillation import DistillationCfg, PriorRecipe, TokensRecipe, VAERecipe
 from rl_ext.recipes.gaussian import GaussianRecipe
 from rl_ext.recipes.gym import GymRecipe
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
 from rl_ext.recipes.recipe import LIMITS, Recipe
-from rl_ext.recipes.steering import LatentPPOCfg, LatentSteerRecipe, SteerRecipe, VAESteerRecipe
+from rl_ext.recipes.steering import LatentPPOCfg, LatentSteerRecipe, SteerRecipe, VAESteerRecipe, is_told_no_task
 from rl_ext.tasks import rise as rising
 from rl_ext.tasks import touch as touching
 from rl_ext.tasks import tracking
@@ -173,7 +173,7 @@ def gym() -> GymRecipe:
 
 def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
     """Return `recipe` with the latent agent that acts through the decoder of `source`, if that has one."""
-    if isinstance(recipe, LatentSteerRecipe) and isinstance(source, StudentRecipe) and not source.is_commanded:
+    if isinstance(recipe, LatentSteerRecipe) and is_told_no_task(source):
         return _for_any_task(recipe, source)
     for make in (steer, vae_steer):
         agent = make()

@@ -106,6 +106,10 @@ class Recipe(ABC):
         shared = [name for name in self.weight_settings if name in source.weight_settings]
         return replace(self, **{name: getattr(source, name) for name in shared})
 
+    def trains_like(self, source: "Recipe") -> bool:
+        """Whether it meets the faults and the ground that `source` met, unasked."""
+        return bool(self.starts_from)
+
     def weight_shapes(self) -> dict[str, Any]:
         """Return the settings that cannot change under given weights, by dotted path."""
         settings = flattened({name: to_data(getattr(self, name)) for name in self.weight_settings})

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
+from rl_ext.envs.task_cfg import TaskCfg
 from rl_ext.envs.term import PRIVILEGED, Observation
+from rl_ext.recipes.distillation import StudentRecipe
 from rl_ext.recipes.latents import PriorCfg, TokensCfg, VAECfg
 from rl_ext.recipes.learning import NetworkCfg, PPOCfg
 from rl_ext.recipes.recipe import Recipe, RobotRecipe
@@ -39,21 +41,17 @@ class LatentSteerRecipe(RobotRecipe):
     hold_steps: int = 0
     """Above 0, the planner's action is an intent that lasts so many steps. At 0, it is each step's latent."""
 
+    def trains_like(self, source: Recipe) -> bool:
+        return not is_told_no_task(source)
+
     def continuing(self, source: Recipe) -> Self:
-        """The decoder brings its group "state" and its action, and randomizations where the task has the usual."""
+        """The decoder brings its group "state" and its action."""
         assert isinstance(source, RobotRecipe)
         state = {name: term for name, term in source.task.observations.items() if term.group == "state"}
         rest = {name: _out_of_state(term) for name, term in self.task.observations.items() if name not in state}
-        usual = common.randomizations()
-        own = {name: term for name, term in self.task.randomizations.items() if term != usual.get(name)}
-        dropped = usual.keys() - self.task.randomizations.keys()
-        inherited = {name: term for name, term in source.task.randomizations.items() if name not in dropped}
-        task = replace(
-            self.task,
-            observations=state | rest,
-            action=source.task.action,
-            randomizations=self.task.randomizations | inherited | own,
-        )
+        task = replace(self.task, observations=state | rest, action=source.task.action)
+        if self.trains_like(source):
+            task = _randomized_like(task, source.task)
         recipe = replace(super().continuing(source), task=task)
         return recipe.replace(**self.steady_sampling) if self.hold_steps and source.agent != self.agent else recipe
 
@@ -98,6 +96,19 @@ class VAESteerRecipe(LatentSteerRecipe):
 
     def runner_cfg(self) -> dict[str, Any]:
         return self._steer("rl_ext:LatentVAEPPO", self.vae.as_actor())
+
+
+def is_told_no_task(source: Recipe) -> bool:
+    return isinstance(source, StudentRecipe) and not source.is_commanded
+
+
+def _randomized_like(task: TaskCfg, source: TaskCfg) -> TaskCfg:
+    """Return `task` with the randomizations of `source` where it has the usual ones."""
+    usual = common.randomizations()
+    own = {name: term for name, term in task.randomizations.items() if term != usual.get(name)}
+    dropped = usual.keys() - task.randomizations.keys()
+    inherited = {name: term for name, term in source.randomizations.items() if name not in dropped}
+    return replace(task, randomizations=task.randomizations | inherited | own)
 
 
 def _out_of_state(term: Observation) -> Observation:

@@ -137,7 +137,7 @@ def _new(
             taught or "hardware" not in wanted,
             f"{name} sees what its teacher saw, and {init} was trained without --hardware. Train it with that first.",
         )
-        wanted = [*wanted, "hardware"] if taught else wanted
+        wanted = [*wanted, "hardware"] if taught and pristine.trains_like(source.recipe) else wanted
     robot = _latest(layers, "robot", getattr(pristine, "robot", None)) if isinstance(pristine, RobotRecipe) else None
     own_robot = load_robot(robot) if robot else None
     # Whoever tunes PPO means PPO, also where a world model would be chosen.
@@ -205,7 +205,7 @@ def _started_from(recipe: Recipe, source: Checkpoint, has_own_clips: bool) -> Re
         if (folder := folder_of(source)) and folder.has_clips:
             held_out = () if has_own_clips else source.recipe.held_out
             recipe = replace(recipe, motion=(str(source.path.parent.parent),), held_out=held_out)
-    if same_recipe or recipe.starts_from:  # Its observations are now the source's.
+    if same_recipe or recipe.trains_like(source.recipe):
         kept = set(TASK_PRESETS) - (set() if follows_clips(recipe.task) else {"corpus"})
         inherited = [preset for preset in source.recipe.presets if preset in kept]
         recipe = replace(recipe, presets=tuple(dict.fromkeys([*recipe.presets, *inherited])))

@@ -91,6 +91,14 @@ def test_any_task_takes_either_latent(name, source, agent, tmp_path):
     assert torch.equal(before["decoder.mlp.0.weight"], after["decoder.mlp.0.weight"])
 
 
+@pytest.mark.parametrize("hardware", [False, True])
+def test_a_skill_meets_the_same_world_in_any_action_space(hardware):
+    plain, latent = (api.recipe("g1-touch", init=init, hardware=hardware, device="cpu") for init in (None, PRIOR))
+    assert ("delay" in latent.task.randomizations) == hardware
+    for part in ("rewards", "terminations", "randomizations"):
+        assert getattr(latent.task, part) == getattr(plain.task, part)
+
+
 def test_the_adapter_gives_what_our_own_environment_does():
     recipe = api.recipe("g1-touch", init=PRIOR, **TINY)
     recipe = recipe.replace(env={"episode_seconds": 0.1})
