@@ -15,7 +15,7 @@ HELD_INTENT = "held_intent"
 """The entry of the observations that overrides a planner."""
 
 _UNTOLD_SHARE = 0.25  # Of the labelled steps. From these the prior learns to go on with no intent.
-_REACH = 4.0  # Deviations of the labels, beyond which a planner cannot ask.
+_SPAN = (0.005, 0.995)  # Quantiles of the labels. Asked for more, such as a height above standing, a prior falls.
 _FIRST_LOGVAR = -0.5
 
 
@@ -38,7 +38,7 @@ class Planner(Encoder):
                 parameter.zero_()
 
     def forward(self, obs: Obs) -> Tensor:
-        return _REACH * (self.mlp(self._emphasis * self.inputs(obs)).float() / _REACH).tanh()
+        return self.mlp(self._emphasis * self.inputs(obs)).float()
 
     def moments(self, obs: Obs) -> tuple[Tensor, Tensor]:
         """Return the mean and the log-variance with which `LatentIntentPPO` explores."""
@@ -49,6 +49,8 @@ class Planner(Encoder):
 class IntentInputs(Inputs):
     """A prior's inputs, then an intent and whether there is one. That comes from a planner, a label, or nowhere."""
 
+    span: Tensor
+
     def __init__(self, obs: Obs, groups: Sequence[str], normalize: bool, intent_size: int) -> None:
         super().__init__(obs, groups, normalize)
         fits = INTENT not in obs or obs[INTENT].shape[1:] == (intent_size,)
@@ -56,13 +58,15 @@ class IntentInputs(Inputs):
         self.size += intent_size + 1
         self.intent_size = intent_size
         self.intent_normalizer = EmpiricalNormalization(intent_size)
+        self.register_buffer("span", torch.zeros(2, intent_size))  # A planner's bounds, in the labels' units.
         self.planner: Planner | None = None
 
     def forward(self, obs: Obs) -> Tensor:
         state = super().forward(obs)
         is_told = torch.ones_like(state[:, :1])
         if self.planner is not None:
-            intent = obs[HELD_INTENT] if HELD_INTENT in obs else self.planner(obs)
+            asked = obs[HELD_INTENT] if HELD_INTENT in obs else self.planner(obs)
+            intent = asked.clamp(self.intent_normalizer(self.span[:1]), self.intent_normalizer(self.span[1:]))
         elif INTENT in obs:
             is_told = is_told.bernoulli(1 - _UNTOLD_SHARE)
             intent = is_told * self.intent_normalizer(obs[INTENT])
@@ -75,7 +79,10 @@ class IntentInputs(Inputs):
         if self.planner is not None:
             self.planner.inputs.update(obs)
         elif INTENT in obs and not self.frozen:
-            self.intent_normalizer.update(obs[INTENT])
+            labels = obs[INTENT]
+            self.intent_normalizer.update(labels)
+            share = len(labels) / self.intent_normalizer.count.clamp(min=len(labels))
+            self.span.lerp_(labels.quantile(labels.new_tensor(_SPAN), dim=0), share)
 
 
 def prior_inputs(obs: Obs, groups: Sequence[str], normalize: bool, intent_size: int, is_planned: bool) -> Inputs:

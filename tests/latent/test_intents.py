@@ -58,6 +58,14 @@ def test_a_planner_learns_a_task_and_the_prior_stays_as_it_was():
     torch.testing.assert_close(runner.alg.actor.as_onnx()(joined), runner.alg.actor(obs))
 
 
+def test_a_planner_cannot_ask_for_more_than_the_labels_held():
+    runner = steerer({**INTENDING, "planner_dims": [16]}, weights(prior()))
+    inputs, labels = runner.alg.actor.prior.inputs, LabelledServo(2000).get_observations()["intent"]
+    obs = runner.env.get_observations()[:2].set("held_intent", torch.tensor([[-50.0, -50.0], [50.0, 50.0]]))
+    given = inputs.intent_normalizer.inverse(inputs(obs)[:, -3:-1])
+    torch.testing.assert_close(given, torch.stack([labels.amin(0), labels.amax(0)]), atol=0.05, rtol=0)
+
+
 def test_sizes_that_do_not_go_together_are_refused():
     with pytest.raises(UsageError, match="as wide as intent_size=3"):
         student({**PRIOR, "intent_size": 3})
