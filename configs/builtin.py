@@ -34,8 +34,7 @@ _BY_INTENTS: dict[str, Any] = {
     "critic": {"hidden_dims": (128, 128), "activation": "swish"},
     "algorithm": {
         "learning_rate": 3e-3,
-        "gamma": 0.99,
-        "lam": 0.7,
+        "lam": 0.6,
         "num_learning_epochs": 4,
         "num_mini_batches": 4,
         "replay_rollouts": 4,
@@ -178,7 +177,7 @@ def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
     for make in (steer, vae_steer):
         agent = make()
         if isinstance(recipe, GaussianRecipe) and source.agent in agent.starts_from:
-            agent = _for_any_task(agent, source)
+            agent = _for_any_task(agent, source).replace(algorithm={"gamma": recipe.algorithm.gamma})
             return replace(agent, **{name: getattr(recipe, name) for name in _NOT_THE_AGENTS})
     return recipe
 

@@ -33,7 +33,7 @@ _BY_INTENTS = {
     "num_mini_batches": 4,
     "replay_rollouts": 4,
     "gamma": 0.99,
-    "lam": 0.7,
+    "lam": 0.6,
     "critic_warmup": 1,
 }
 
