@@ -40,6 +40,7 @@ _BY_INTENTS: dict[str, Any] = {
         "replay_rollouts": 4,
         "critic_boost": 2.0,
         "critic_warmup": 2,
+        "prior_kl_coef": 0.025,
     },
 }
 _NOT_THE_AGENTS = (

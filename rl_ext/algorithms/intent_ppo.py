@@ -27,7 +27,6 @@ class LatentIntentPPO(LatentPPO):
         planners = [part for name, part in actor.named_modules() if name == "prior.inputs.planner"]
         require(planners, "LatentIntentPPO trains a planner. Give the actor planner_dims.")
         require(not (actor.is_recurrent or critic.is_recurrent), "LatentIntentPPO needs models with no memory.")
-        require(not kwargs.get("prior_kl_coef"), "LatentIntentPPO leaves the prior as it is. Remove prior_kl_coef.")
         require(not kwargs.get("rnd_cfg"), "LatentIntentPPO has no intrinsic reward. Remove rnd_cfg.")
         steps = storage.num_transitions_per_env
         hold_steps = min(hold_steps, steps)
@@ -73,4 +72,9 @@ class LatentIntentPPO(LatentPPO):
         return gaussian_log_prob(batch.fields["actions"], *self._planner.moments(batch.observations))
 
     def _latent_loss(self, batch: Batch) -> tuple[Tensor, Tensors]:
-        return self._gaussian_loss(batch, *self._planner.moments(batch.observations))
+        mu, logvar = self._planner.moments(batch.observations)
+        loss, metrics = self._gaussian_loss(batch, mu, logvar)
+        if self.prior_kl_coef:
+            metrics["prior_kl"] = mu.square().sum(-1).mean() / 2  # Between unit Gaussians about it and the labels.
+            loss = loss + self.prior_kl_coef * metrics["prior_kl"]
+        return loss, metrics

@@ -41,8 +41,9 @@ class LatentPPO(PPOVtrace):
         require(explores, f"{name} cannot explore at temperature 0. Raise the actor's temperature.")
         require(not kwargs.get("symmetry_cfg"), "A latent has no mirror image. Remove symmetry_cfg.")
         require(min(critic_warmup, prior_kl_coef) >= 0, "critic_warmup and prior_kl_coef must not be negative.")
+        needs_anchor = prior_kl_coef and self._acts_by_latent
         require(
-            actor.anchor or not prior_kl_coef, "prior_kl_coef needs the frozen prior. Give the actor keep_anchor=True."
+            actor.anchor or not needs_anchor, "prior_kl_coef needs the frozen prior. Give the actor keep_anchor=True."
         )
         # What replay switches on is measured on plain actors only, and a latent policy collapses at a large KL.
         kwargs |= {name: value for name, value in AS_IN_PPO.items() if kwargs.get(name) is None}

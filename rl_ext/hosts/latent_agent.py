@@ -35,6 +35,7 @@ _BY_INTENTS = {
     "gamma": 0.99,
     "lam": 0.6,
     "critic_warmup": 1,
+    "prior_kl_coef": 0.025,
 }
 
 

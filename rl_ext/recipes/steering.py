@@ -64,7 +64,7 @@ class LatentSteerRecipe(RobotRecipe):
         return {
             "algorithm": self.algorithm.as_rsl_rl() | {"class_name": algorithm} | held,
             "obs_groups": {"actor": self.task.groups, "critic": self.task.critic_groups},
-            "actor": actor | learned | {"keep_anchor": self.algorithm.prior_kl_coef > 0},
+            "actor": actor | learned | {"keep_anchor": self.algorithm.prior_kl_coef > 0 and not self.hold_steps},
             "critic": self.critic.as_rsl_rl(),
         }
 

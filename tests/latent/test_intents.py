@@ -85,6 +85,12 @@ def test_held_intents_learn_a_task():
     assert history[0]["reward"] < -0.4 and history[-1]["reward"] > -0.25
 
 
+def test_the_kl_keeps_intents_near_the_labels_mean():
+    runs = [holder(2, prior_kl_coef=coef, learning_rate=5e-3, schedule="fixed") for coef in (1e-6, 10.0)]
+    free, held = (train(runner, 10)[-1]["prior_kl"] for runner in runs)
+    assert held < free / 5
+
+
 @torch.inference_mode()
 def test_a_held_intent_is_paid_its_steps_rewards_up_to_the_end_of_its_episode(monkeypatch):
     runner, stored = holder(4), []
@@ -102,7 +108,5 @@ def test_a_held_intent_is_paid_its_steps_rewards_up_to_the_end_of_its_episode(mo
 def test_held_intents_refuse_what_they_cannot_do():
     with pytest.raises(UsageError, match="must divide a rollout's 8 steps"):
         holder(3)
-    with pytest.raises(UsageError, match="Remove prior_kl_coef"):
-        holder(2, prior_kl_coef=0.1)
     with pytest.raises(UsageError, match="Give the actor planner_dims"):
         steerer(PRIOR, None, class_name="rl_ext:LatentIntentPPO")
