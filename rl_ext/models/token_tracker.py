@@ -1,6 +1,7 @@
 """A tracker whose goal passes through a few discrete tokens."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -41,13 +42,14 @@ class TokenTracker(LatentActor):
         super().__init__(obs_groups, obs_set)
         self.quantizer = Quantizer(num_tokens, levels, scalars_per_token)
         state = self._decoder_inputs(obs, decoder_groups, obs_normalization)
-        decoder = Decoder(state, self.quantizer.size, output_dim, decoder_dims, activation)
+        # A guide needs it first. Else it comes second, on which a seed's weights depend.
+        decoder = cache(lambda: Decoder(state, self.quantizer.size, output_dim, decoder_dims, activation))
         groups = self.obs_groups
-        inputs = Guide(obs, groups, decoder, **guide) if guide else Inputs(obs, groups, obs_normalization)
+        inputs = Guide(obs, groups, decoder(), **guide) if guide else Inputs(obs, groups, obs_normalization)
         self.encoder = Encoder(inputs, self.quantizer.size, hidden_dims, activation)
         with torch.no_grad():  # Wide enough to reach several levels. With one, the decoder has nothing to learn from.
             self.encoder.last_layer.weight.mul_(3)
-        self.decoder = decoder  # Stored optimizers count on this order of the parts.
+        self.decoder = decoder()  # Stored optimizers count on this order of the parts.
 
         cfg = dict(distribution_cfg or {"class_name": "GaussianDistribution", "init_std": 0.2})
         distribution = resolve_callable(cfg.pop("class_name"))(output_dim, **cfg)

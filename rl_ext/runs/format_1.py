@@ -33,6 +33,12 @@ _NEW_ROBOT_SETTINGS: Data = {
 _LATE_SETTINGS = {"max_kl": None}
 _LATE_PPO_SETTINGS = {"critic_boost": 1.0}
 _LATE_DISTILLATION_SETTINGS = {"use_mixed_precision": False, "in_radians": False}
+_LATE_STEERING_SETTINGS = {"planner_dims": [], "hold_steps": 0}
+_LATE_LATENT_SETTINGS = {
+    "tokens": {"guide": None},
+    "prior": {"intent_size": 0},
+    "vae": {"guide": None, "intent_size": 0},
+}
 
 
 def to_format_2(checkpoint: Data) -> Data:
@@ -59,6 +65,8 @@ def _config(name: str, old: Data) -> Data:
     config["algorithm"] = (_LATE_DISTILLATION_SETTINGS if name in _STUDENTS else _LATE_PPO_SETTINGS) | old["algorithm"]
     if name == "gym":
         return config
+    config |= {part: late | old[part] for part, late in _LATE_LATENT_SETTINGS.items() if part in old}
+    config |= _LATE_STEERING_SETTINGS if name.endswith("steer") else {}
     odometry = config.pop("odometry")
     tracks = name == "g1-track" or name in _STUDENTS
     task = _tracking(name, odometry) if tracks else _velocity(name, odometry)
