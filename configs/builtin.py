@@ -176,7 +176,7 @@ def with_agent_for(recipe: Recipe, source: Recipe) -> Recipe:
     if isinstance(recipe, LatentSteerRecipe) and is_told_no_task(source):
         return _for_any_task(recipe, source)
     for make in (steer, vae_steer):
-        agent = make()
+        agent: LatentSteerRecipe = make()
         if isinstance(recipe, GaussianRecipe) and source.agent in agent.starts_from:
             agent = _for_any_task(agent, source).replace(algorithm={"gamma": recipe.algorithm.gamma})
             return replace(agent, **{name: getattr(recipe, name) for name in _NOT_THE_AGENTS})

@@ -81,7 +81,7 @@ class IntentInputs(Inputs):
         elif INTENT in obs and not self.frozen:
             labels = obs[INTENT]
             self.intent_normalizer.update(labels)
-            share = len(labels) / self.intent_normalizer.count.clamp(min=len(labels))
+            share = len(labels) / self.intent_normalizer.get_buffer("count").clamp(min=len(labels))
             self.span.lerp_(labels.quantile(labels.new_tensor(_SPAN), dim=0), share)
 
 
