@@ -23,7 +23,7 @@ RADII = (0.08, 0.12, 0.16)  # m, root mean square over the bodies.
 
 def moments(motions: Sequence[str], robot: Robot) -> torch.Tensor:
     rows = []
-    for clip in load_clips(motions, robot, tell=lambda notice: None):
+    for clip in load_clips(motions, robot):
         qpos = clip.resampled(RATE).qpos.astype(float)
         if len(qpos) > AHEAD:
             bodies = forward_kinematics(robot, qpos, robot.tracked_bodies).pos
