@@ -30,7 +30,7 @@ def walk(robot: Robot, command: np.ndarray, posture: Posture | None = None) -> n
 
     None means that the robot does not have two legs of six joints that can take these steps.
     """
-    legs = _legs(robot)
+    legs = legs_of(robot)
     if [len(leg.joints) for leg in legs] != [6, 6]:
         return None
     wanted = len(command)
@@ -58,17 +58,17 @@ def walk(robot: Robot, command: np.ndarray, posture: Posture | None = None) -> n
     _swing_arms(robot, qpos, rotate(feet[:, 0, :2] - feet[:, 1, :2], -yaw)[:, 0])
     qpos[:, 2] -= np.hypot(onset * _crouch(legs, qpos, root, feet), posture.crouch)
     for _ in range(3):  # The limbs carry mass too, so move the pelvis until the whole body is on the pendulum's path.
-        _place_feet(legs, qpos, root, feet)
-        com = _centre_of_mass(robot, qpos)
+        place_feet(legs, qpos, root, feet)
+        com = centre_of_mass(robot, qpos)
         qpos[:, :2] += 1.15 * (balanced(com[:, 2]) - com[:, :2])  # The feet stay behind, hence over 1.
-    error = _place_feet(legs, qpos, root, feet)
+    error = place_feet(legs, qpos, root, feet)
     qpos[:, 2] -= onset * forward_kinematics(robot, robot.standing[None], ()).sole_height.min()  # Settle on the floor.
     angles = np.clip(qpos[:, 7:], *robot.joint_limits.T)  # In the hardest turns a foot tips onto its edge a little.
     feasible = error < 1e-3 and np.abs(angles - qpos[:, 7:]).max() < 0.1
     return np.hstack([qpos[:, :7], angles])[:wanted] if feasible else None
 
 
-def _legs(robot: Robot) -> list[Limb]:
+def legs_of(robot: Robot) -> list[Limb]:
     """Return the left leg and the right."""
     waist = set.intersection(*(set(hinges_to(robot, foot)) for foot in robot.feet))
     return sorted((Limb(robot, foot, waist) for foot in robot.feet), key=lambda leg: -leg.tip[1])
@@ -101,7 +101,7 @@ def _crouch(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray
     return gaussian_filter1d(maximum_filter1d(needed, FPS), 0.15 * FPS)
 
 
-def _place_feet(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> float:
+def place_feet(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.ndarray) -> float:
     """Set the leg angles in `qpos`, and return the largest error left."""
     errors, to_root = [], root.inv()
     for leg, foot in zip(legs, feet.transpose(1, 0, 2), strict=True):
@@ -113,7 +113,7 @@ def _place_feet(legs: list[Limb], qpos: np.ndarray, root: Rotation, feet: np.nda
     return max(errors)
 
 
-def _centre_of_mass(robot: Robot, qpos: np.ndarray) -> np.ndarray:
+def centre_of_mass(robot: Robot, qpos: np.ndarray) -> np.ndarray:
     poses = forward_kinematics(robot, qpos)
     attitudes = Rotation.from_quat(poses.quat.reshape(-1, 4), scalar_first=True)
     offsets = attitudes.apply(np.tile(robot.model.body_ipos[1:], (len(qpos), 1))).reshape(poses.pos.shape)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from rl_ext.envs.stride import feet_when_standing
 from rl_ext.motion.clip import Clip
@@ -13,11 +14,15 @@ _ARM_SPREAD = 0.3  # rad
 _WAIST_SPREAD = 0.12  # rad
 _STRAIGHTENING = (-0.1, 0.6)  # Share of a knee's bend that is taken away.
 _MOST_BEND = 0.7  # rad. A deeper crouch is part of the motion, and not of its style.
-_HEIGHT_SPREAD = 0.025  # Of the standing height.
+_HEIGHTS = (-0.025, 0.045)  # Over the floor, as shares of the standing height. Clips float more than they sink.
+_HEIGHT_WANDER = 0.015  # Deviation, as a share of the standing height.
+_SLIDE = 0.25  # Deviation of the root's false speed, in standing heights a second.
+_WANDER_SECONDS = 0.4
+_SLIDE_SECONDS = 0.15
 
 
 def restyled(clips: list[Clip], robot: Robot, amount: float) -> list[Clip]:
-    """Give each clip its own carriage of the arms and the waist, straighter knees, and a floor at another height."""
+    """Give each clip its own carriage of the arms and the waist, straighter knees, and feet that float and slide."""
     rng = np.random.default_rng(0)  # A resumed run must get the same clips.
     lifts = feet_when_standing(robot)[1][:, 2]  # [feet, J]: the joint moves that shorten each leg.
     model = robot.model
@@ -38,7 +43,17 @@ def restyled(clips: list[Clip], robot: Robot, amount: float) -> list[Clip]:
             joints -= np.outer(share * bend, lift / abs(lift[knee]))
         np.clip(joints, *robot.joint_limits.T, out=joints)
         before, after = (forward_kinematics(robot, poses, []).sole_height.min(1) for poses in (clip.qpos, qpos))
-        qpos[:, 2] += before - after + amount * robot.cfg.standing_height * rng.uniform(-1, 1) * _HEIGHT_SPREAD
+        size = amount * robot.cfg.standing_height
+        unsteadiness = size * rng.random()
+        wander = _HEIGHT_WANDER * _smooth_noise(rng, len(qpos), _WANDER_SECONDS * clip.fps)[:, 2]
+        qpos[:, 2] += before - after + size * rng.uniform(*_HEIGHTS) + unsteadiness * wander
+        slide = _SLIDE * _smooth_noise(rng, len(qpos), _SLIDE_SECONDS * clip.fps)[:, :2]
+        qpos[:, :2] += unsteadiness * slide.cumsum(0) / clip.fps
         return replace(clip, qpos=qpos.astype(np.float32))
 
     return [restyle(clip) for clip in clips]
+
+
+def _smooth_noise(rng: np.random.Generator, length: int, frames: float) -> np.ndarray:
+    """Return [length, 3] of about unit deviation, which changes over so many `frames`."""
+    return gaussian_filter1d(rng.standard_normal((length, 3)), frames, axis=0) * np.sqrt(2 * np.sqrt(np.pi) * frames)
