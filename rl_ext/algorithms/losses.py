@@ -5,11 +5,12 @@ from rsl_rl.extensions import Symmetry
 from torch import Tensor
 
 from rl_ext.algorithms.buffer import Batch
+from rl_ext.functional.token_loss import MAX_LOG_RATIO
 
 
 def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
     """Return the loss, and the share of ratios outside the clip."""
-    ratios = log_ratios.exp()
+    ratios = log_ratios.clamp(max=MAX_LOG_RATIO).exp()  # A stale action far in the tail would overflow.
     clipped = ratios.clamp(1.0 - clip, 1.0 + clip)
     return -torch.min(advantages * ratios, advantages * clipped).mean(), (clipped != ratios).float().mean()
 

@@ -7,6 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from toy_envs import REPLAY, ChoiceEnv, PointEnv, collect, flat_weights, make_runner, set_on_host, train, update
 
+from rl_ext.algorithms.losses import clipped_surrogate
+
 # Each needs a number from the device, for the host or for the shape of its result.
 WAITS = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "normal.", "multinomial", "equal")
 
@@ -62,6 +64,13 @@ def test_a_non_finite_gradient_is_skipped_and_counted(on_host):
         metrics = train(runner, 1)[1]
     assert metrics["Optimizer/skipped_steps"] == 2
     assert flat_weights(runner).isfinite().all() and torch.tensor(list(metrics.values())).isfinite().all()
+
+
+def test_a_stale_action_of_no_weight_leaves_the_gradient_finite():
+    log_ratios = torch.tensor([200.0, 0.0], requires_grad=True)
+    loss, _ = clipped_surrogate(log_ratios, torch.tensor([0.0, 1.0]), 0.2)
+    loss.backward()
+    assert log_ratios.grad.tolist() == [0, -0.5]
 
 
 @pytest.mark.filterwarnings("ignore:.*(non-finite|NaN)")
