@@ -2,7 +2,7 @@
 
     compare_ppo.py FOLDER --tasks all                       the whole suite; a second call trains what FOLDER lacks
     compare_ppo.py FOLDER --tasks Hopper-v5 --steps 100000  a part of it, on a smaller budget
-    compare_ppo.py FOLDER --tasks choose --arms lag lag-uncorrected
+    compare_ppo.py FOLDER --tasks choose --arms lag4 lag4-uncorrected
     compare_ppo.py FOLDER --plot curves.png                 report only
 
 Every arm gets the same steps. Defaults are chosen on the tasks of "choose", and those of "confirm" only check them.
@@ -65,10 +65,14 @@ ARMS: dict[str, dict[str, Any]] = {
     "ours": OURS,
     "soap": OURS | {"optimizer": "soap"},
     "uncorrected": OURS | {"vtrace_correction": False},
-    "lag": OURS | {"replay_rollouts": 1},
-    "lag-uncorrected": OURS | {"replay_rollouts": 1, "vtrace_correction": False},
+    "replay8": OURS | {"replay_rollouts": 8},
+    "replay8-uncorrected": OURS | {"replay_rollouts": 8, "vtrace_correction": False},
+    "lag4": OURS | {"replay_rollouts": 1},
+    "lag4-uncorrected": OURS | {"replay_rollouts": 1, "vtrace_correction": False},
+    "lag16": OURS | {"replay_rollouts": 1},
+    "lag16-uncorrected": OURS | {"replay_rollouts": 1, "vtrace_correction": False},
 }
-LAG = 4  # Updates by which the collecting policy of a "lag" arm trails the learning one.
+LAGS = {"lag4": 4, "lag16": 16}  # Updates by which the collecting policy trails the learning one.
 POINTS = 20  # Of each curve. A score is the mean of two neighbours.
 RESAMPLES = 2000
 
@@ -106,7 +110,7 @@ def main(
     Args:
         folder: Gets one JSON file a run.
         tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
-        arms: Of ppo, control, ours, soap, uncorrected, lag and lag-uncorrected.
+        arms: Of ppo, control, ours, soap and uncorrected; replay8, lag4 and lag16, each also as NAME-uncorrected.
         seeds: Of each arm.
         gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
         steps: In place of a million on Gymnasium, and five million on robots.
@@ -168,8 +172,9 @@ def learn(setup: Setup, arm: str, seed: int) -> list[list[float]]:
     tally = Tally(env, normalize=setup.task not in ROBOTS)
     totals = [[0.0, 0.0, 0.0, 0.0]]
     began = time.process_time()
+    lag = LAGS.get(arm.removesuffix("-uncorrected"))
     with redirect_stdout(io.StringIO()):
-        for _ in (lagging if arm.startswith("lag") else stock)(env, cfg, iterations):
+        for _ in lagging(env, cfg, iterations, lag) if lag else stock(env, cfg, iterations):
             totals.append([len(totals) * batch, time.process_time() - began, tally.rewards, tally.failures])
     marks = np.array(totals)[np.linspace(0, iterations, POINTS + 1).round().astype(int)]
     steps, _, rewards, failures = np.diff(marks, axis=0).T
@@ -211,10 +216,10 @@ def stock(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
         yield
 
 
-def lagging(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
-    """Learn from rollouts that the policy of LAG updates ago collects, as with slow or remote simulators."""
+def lagging(env: Any, cfg: dict[str, Any], iterations: int, lag: int) -> Iterator[None]:
+    """Learn from rollouts that the policy of `lag` updates ago collects, as with slow or remote simulators."""
     learner, collector = (OnPolicyRunner(env, copy.deepcopy(cfg)).alg for _ in range(2))
-    policies: deque[dict] = deque(maxlen=LAG + 1)
+    policies: deque[dict] = deque(maxlen=lag + 1)
     obs = env.get_observations()
     for _ in range(iterations):
         policies.append(copy.deepcopy(learner.actor.state_dict()))

@@ -47,6 +47,6 @@ def test_a_second_call_trains_only_what_is_missing(suite, tmp_path, capsys, monk
     suite.main(tmp_path, arms=("ppo",), **small)
     (first,) = tmp_path.iterdir()
     written = first.stat().st_mtime_ns
-    suite.main(tmp_path, arms=("ppo", "ours", "lag"), plot=tmp_path / "curves.png", **small)
+    suite.main(tmp_path, arms=("ppo", "ours", "lag4"), plot=tmp_path / "curves.png", **small)
     assert first.stat().st_mtime_ns == written and len(list(tmp_path.iterdir())) == 4
-    assert "| Pendulum-v1, host | 144 | lag | 1 |" in capsys.readouterr().out
+    assert "| Pendulum-v1, host | 144 | lag4 | 1 |" in capsys.readouterr().out
