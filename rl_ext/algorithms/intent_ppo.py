@@ -51,7 +51,7 @@ class LatentIntentPPO(LatentPPO):
         """Sum a transition's rewards, up to the end of its episode. The next episode waits at the mean intent."""
         ended = dones.flatten().bool()
         news = {"rewards": rewards.flatten(), "dones": ended}
-        news |= {name: extras[name] for name in ("time_outs", "final_obs") if name in extras}
+        news |= {name: extras[name] for name in ("time_outs", "final_obs", "exhausted") if name in extras}
         if self._age > 0:
             news["rewards"] = news["rewards"] + self._outcome["rewards"]
             goes_on = ~self._outcome["dones"]

@@ -139,7 +139,8 @@ class PPOVtrace(PPO):
         final_obs = extras.get("final_obs") if self.settings.use_critic else None
         if final_obs is not None:
             buffer.record(buffer.final_obs, ((name, final_obs[name]) for name in self._critic_groups))
-        outcome = {"rewards": rewards.flatten().float(), "dones": ended, "time_outs": time_outs}
+        exhausted = time_outs & extras["exhausted"].flatten().to(ended) if "exhausted" in extras else never
+        outcome = {"rewards": rewards.flatten().float(), "dones": ended, "time_outs": time_outs, "exhausted": exhausted}
         buffer.record(buffer.fields, {**outcome, "has_final_obs": never if final_obs is None else time_outs}.items())
         buffer.step += 1
         self.actor.reset(dones)

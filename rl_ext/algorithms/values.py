@@ -29,7 +29,9 @@ def state_values(
         values, next_values = _feed_forward(critic, buffer, columns, groups, chunk, on_host)
     # The next stored observation belongs to a new episode. Without a final one, do as stock PPO does.
     unseen = buffer.fields["time_outs"][:, columns] & ~buffer.fields["has_final_obs"][:, columns]
-    return values, torch.where(unseen, values, next_values)
+    next_values = torch.where(unseen, values, next_values)
+    # No step starts where a clip has ended, so the critic's value there is a guess, which feeds on itself and diverges.
+    return values, torch.where(buffer.fields["exhausted"][:, columns], values.nanmean(), next_values)
 
 
 def _feed_forward(

@@ -17,6 +17,7 @@ class Verdict(NamedTuple):
     ends: Tensor  # [N, terminations] bool
     failed: Tensor  # [N] bool
     timed_out: Tensor  # [N] bool
+    exhausted: Tensor  # [N] bool: timed out because a command has no more to give, as where a clip ends
 
 
 class Judge:
@@ -41,10 +42,9 @@ class Judge:
 
     def __call__(self, state: State) -> Verdict:
         ends = _side_by_side([end(state) for end in self.terminations.values()], state, torch.bool)
-        timed_out = (ends & ~self._is_failure).any(1)
-        for time_out in self._scene.time_outs:
-            timed_out = timed_out | time_out(state)
-        return Verdict(self.shares(state), ends, (ends & self._is_failure).any(1), timed_out)
+        exhausted = _side_by_side([time_out(state) for time_out in self._scene.time_outs], state, torch.bool).any(1)
+        timed_out = (ends & ~self._is_failure).any(1) | exhausted
+        return Verdict(self.shares(state), ends, (ends & self._is_failure).any(1), timed_out, exhausted)
 
     def shares(self, state: State) -> Tensor:
         """Return what each term adds to the reward, [N, rewards]."""

@@ -38,8 +38,8 @@ Worlds = dict[str, Tensor]
 class RobotEnv(VecEnv):
     """A step is: action, physics, variables, rewards and terminations, statistics, commands, observations, reset.
 
-    `extras` holds "time_outs" and "final_obs". A world that diverges is restarted as a time-out that repeats its
-    last observation and reward, so nothing non-finite leaves the environment.
+    `extras` holds "time_outs", "final_obs" and "exhausted". A world that diverges is restarted as a time-out that
+    repeats its last observation and reward, so nothing non-finite leaves the environment.
     """
 
     cfg: EnvCfg
@@ -132,8 +132,8 @@ class RobotEnv(VecEnv):
         self.sim.step()
         after = self._outcome() if self.keeps_transitions else None
         results = self._finish_step()
-        final_obs, dones, time_outs = (r.clone() for r in results) if self.device.type == "cuda" else results
-        extras = {"time_outs": time_outs, "final_obs": self._groups(final_obs)}
+        final_obs, dones, time_outs, exhausted = (r.clone() for r in results) if self.device.type == "cuda" else results
+        extras = {"time_outs": time_outs, "final_obs": self._groups(final_obs), "exhausted": exhausted}
         if before and after:
             extras["transition"] = before | after | {"broken": self.broken.clone()}
         return self.get_observations(), self._rewards.clone(), dones, extras
@@ -201,7 +201,7 @@ class RobotEnv(VecEnv):
         for torque_range, draws in self.variation.torque_ranges:
             self.sim.limit_torques(torque_range(state, draws))
 
-    def _judge_and_restart(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _judge_and_restart(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         worlds = self.worlds
         worlds["steps"] += 1
         self._memory["gait_phase"].copy_(next_gait_phase(self.scene, self._memory["gait_phase"]))
@@ -235,7 +235,7 @@ class RobotEnv(VecEnv):
         self._tally(verdict, broken, [diverged, overflow, time_outs & ~broken], [*metrics, rewards, earned < 0])
         worlds["obs"].copy_(obs)
         self._restart(dones, self._starts)
-        return obs, dones, time_outs
+        return obs, dones, time_outs, time_outs & verdict.exhausted
 
     def _update_statistics(self, state: State, ended: Tensor, failed: Tensor) -> None:
         for value, update in self.scene.statistics.values():

@@ -99,7 +99,8 @@ class WorldModelGradient:
         return action
 
     def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict) -> dict[str, Tensor]:
-        self._steps[-1] |= extras["transition"] | {"done": dones, "failed": dones & ~extras["time_outs"]}
+        ends = {"done": dones, "failed": dones & ~extras["time_outs"], "exhausted": extras["exhausted"]}
+        self._steps[-1] |= extras["transition"] | ends
         return {"Training/mean_reward": rewards}
 
     def compute_returns(self, obs: TensorDict) -> None:
@@ -210,6 +211,7 @@ class WorldModelGradient:
         with torch.no_grad():
             inputs = self.critic.inputs(state)
             values = self.critic(inputs).view_as(rewards).clamp(0, 1)
+            values = values.where(~rollout["exhausted"], values.mean())  # Nothing else holds the value of a clip's end.
         targets = lambda_returns(rewards, values, rollout["done"], rollout["failed"], self.cfg.gamma, _CRITIC_LAM)
         targets = targets.flatten()
         self.critic.normalizer.update(_some(inputs, _NORMALIZER_ROWS))

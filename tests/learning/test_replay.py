@@ -58,6 +58,19 @@ def test_a_time_out_is_bootstrapped_once_under_the_present_critic(critic, final_
     torch.testing.assert_close(stored(alg, "returns", age=1), expected_targets(alg, first, torch.zeros(8, 12))[0])
 
 
+def test_an_exhausted_episode_is_bootstrapped_from_the_mean_value_whatever_the_critic_guesses():
+    class Clips(PointEnv):
+        def step(self, actions):
+            *outcome, extras = super().step(actions)
+            return *outcome, {**extras, "exhausted": extras["time_outs"], "final_obs": extras["final_obs"] * 1000}
+
+    runner = make_runner(Clips(final_obs=True), **STOCK)
+    collect(runner)
+    returns, rewards, values, ends = (stored(runner.alg, n) for n in ("returns", "rewards", "values", "time_outs"))
+    assert ends.any()
+    torch.testing.assert_close(returns[ends], rewards[ends] + runner.alg.gamma * values.mean())
+
+
 def test_final_obs_may_be_a_dict_that_comes_only_with_resets_and_holds_junk_elsewhere():
     class Sparse(PointEnv):
         def step(self, actions):

@@ -78,13 +78,20 @@ def test_a_clips_end_is_a_time_out_and_no_window_crosses_into_the_next_clip(g1):
     env, ends = calm("track", g1, [still(g1, 6, "a", x=0), still(g1, 9, "b", x=50)]), 0
     for _ in range(40):
         obs, _, dones, extras = env.step(torch.zeros(8, 29))
-        assert torch.equal(dones, extras["time_outs"])
+        assert torch.equal(dones, extras["time_outs"]) and torch.equal(dones, extras["exhausted"])
         assert (env.state().commands["reference"][:, :, 0].std(1) == 0).all()
         changed = (obs["state"] != extras["final_obs"]["state"]).any(1)
         assert torch.equal(changed, dones)
         ends += dones.sum()
     assert ends >= 8 * 40 / 8
     assert env.report()["End/time_out"] == pytest.approx(ends / (8 * 40))
+
+
+def test_the_time_limit_exhausts_no_clip(g1):
+    env = calm("track", g1, [still(g1, 5000)])
+    env.max_episode_length = 1
+    *_, extras = env.step(torch.zeros(8, 29))
+    assert extras["time_outs"].all() and not extras["exhausted"].any()
 
 
 @pytest.mark.parametrize(("cause", "column", "value"), [("height", 2, 1.1), ("drift", 0, 0.6), ("rotation", 6, 1.0)])
