@@ -38,20 +38,24 @@ def library(recipe: Recipe) -> Recipe:
 
 
 def gpu(recipe: Recipe) -> Recipe:
-    """Thousands of environments, and a budget of steps that gives about as many gradient steps as a CPU run."""
+    """Thousands of environments, and a budget of steps."""
     if isinstance(recipe, GaussianRecipe):
-        algorithm = {"num_mini_batches": 16, "lam": 0.8}
-        steps = 110_000_000 if "library" in recipe.presets else 25_000_000 if is_tracker(recipe) else 40_000_000
-        return library(recipe).replace(num_envs=4096, algorithm=algorithm, default_steps=steps)
+        recipe = recipe.replace(num_envs=4096, algorithm={"num_mini_batches": 16})
+        if is_tracker(recipe) and "library" not in recipe.presets:
+            return recipe.replace(default_steps=16_000_000)
+        return recipe.replace(algorithm={"lam": 0.8}, default_steps=110_000_000 if is_tracker(recipe) else 40_000_000)
     if isinstance(recipe, StudentRecipe):  # Gradient steps, not samples, are what a student is short of.
         algorithm = {"num_learning_epochs": 2, "buffer_size": 1_000_000}
         return recipe.replace(num_envs=2048, steps_per_env=4, algorithm=algorithm, default_steps=5_000_000)
     if isinstance(recipe, LatentSteerRecipe):
         # The critic warms up on as many steps as on a CPU.
         warm_up_steps = recipe.algorithm.critic_warmup * recipe.num_envs * recipe.steps_per_env
-        steps = recipe.steps_per_env if recipe.hold_steps else 16
-        algorithm = {"num_mini_batches": 8, "critic_warmup": -(-warm_up_steps // (4096 * steps))}
-        return recipe.replace(num_envs=4096, steps_per_env=steps, algorithm=algorithm, default_steps=40_000_000)
+        steps, budget = (recipe.steps_per_env, 40_000_000) if recipe.hold_steps else (8, 5_000_000)
+        algorithm = {"num_mini_batches": 16, "critic_warmup": -(-warm_up_steps // (4096 * steps))}
+        recipe = recipe.replace(num_envs=4096, steps_per_env=steps, algorithm=algorithm, default_steps=budget)
+        if recipe.name.removeprefix("g1-") == "vae-steer" and not recipe.hold_steps:
+            # With so few updates, the CPU's limit on the KL and its short horizon leave a robot that falls.
+            return recipe.replace(max_kl=0.06, algorithm={"gamma": 0.985, "lam": 0.85}, default_steps=6_000_000)
     return recipe
 
 
