@@ -70,12 +70,12 @@ class RolloutBuffer:
         self.finished += 1
         self.step = 0
 
-    def append(self, other: "RolloutBuffer") -> None:
-        """Copy in the newest whole rollout of another buffer of the same steps and environments."""
+    def append(self, other: "RolloutBuffer", age: int = 0) -> None:
+        """Copy in a whole rollout of another buffer of the same steps and environments."""
         for group in ("obs", "final_obs", "states", "fields"):
             store = getattr(self, group)
             for name, tensor in getattr(other, group).items():
-                rollout = tensor[:, other.columns_of(0)]
+                rollout = tensor[:, other.columns_of(age)]
                 if name not in store:
                     self._allocate(store, name, rollout[0])
                 store[name][:, self.columns_of(-1)] = rollout

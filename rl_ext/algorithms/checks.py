@@ -26,10 +26,10 @@ def check_schedule(schedule: str, settings: Settings) -> None:
     )
 
 
-def check_batches(ppo: PPO, is_recurrent: bool) -> None:
+def check_batches(ppo: PPO, parts: int, is_recurrent: bool) -> None:
     require(ppo.num_learning_epochs >= 1, f"num_learning_epochs must be at least 1, got {ppo.num_learning_epochs}.")
     unit = "environments" if is_recurrent else "steps"
-    most = ppo.storage.num_envs * (1 if is_recurrent else ppo.storage.num_transitions_per_env)
+    most = parts * ppo.storage.num_envs * (1 if is_recurrent else ppo.storage.num_transitions_per_env)
     require(
         1 <= ppo.num_mini_batches <= most,
         f"num_mini_batches must be from 1 to {most}, the {unit} in a rollout, got {ppo.num_mini_batches}.",

@@ -79,6 +79,13 @@ def mean_of_finite(history: list[Tensor], names: list[str]) -> Tensors:
     return {**means, "Optimizer/skipped_steps": (~finite).sum().float()}
 
 
+def mean_over_parts(parts: list[Tensors]) -> dict[str, float]:
+    """Average each metric over the parts of a rollout that have it. Only here does the host wait for them."""
+    names = dict.fromkeys(name for part in parts for name in part)
+    means = [torch.stack([part[name] for part in parts if name in part]).mean() for name in names]
+    return dict(zip(names, torch.stack(means).tolist(), strict=True))
+
+
 def _own_parameters(critic: nn.Module, actor: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
     """Return the critic's parameters that the actor does not share: those before its output layer, and that layer's."""
     shared = set(actor.parameters())

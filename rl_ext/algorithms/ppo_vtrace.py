@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import torch
@@ -18,15 +18,17 @@ from torch import Tensor
 from rl_ext.algorithms import checkpoints, checks, compat, estimators, losses
 from rl_ext.algorithms.buffer import TARGETS, Batch, RolloutBuffer, Tensors
 from rl_ext.algorithms.gaussian import sample_without_waiting
-from rl_ext.algorithms.learner import Learner, mean_of_finite
+from rl_ext.algorithms.learner import Learner, mean_of_finite, mean_over_parts
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
+from rl_ext.algorithms.settings import Settings, parts_of_rollout, resolve, warn_of_unused
 from rl_ext.algorithms.targets import Targets
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
+
+_SMALL_CHUNK = 2048  # Steps that any device holds at once. With fewer, a pass costs mostly its calls.
 
 
 class PPOVtrace(PPO):
@@ -67,6 +69,7 @@ class PPOVtrace(PPO):
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
         self._clone_states: Callable[[Tensor], TensorDict] | None = None
         self._max_iterations: int | None = None
+        self._rollout_steps = storage.num_transitions_per_env
         self._data_stats: Tensors = {}
         checks.check_actor(self, self._is_discrete)
         self._configure(settings)
@@ -145,6 +148,9 @@ class PPOVtrace(PPO):
         buffer.step += 1
         self.actor.reset(dones)
         self.critic.reset(dones)
+        if buffer.step == buffer.num_transitions_per_env and len(self._learned_parts) < self._parts - 1:
+            self.compute_returns(obs)
+            self._learn_from_part()
         return {"Training/mean_reward": rewards, **logged}
 
     def compute_returns(self, obs: TensorDict) -> None:
@@ -155,20 +161,23 @@ class PPOVtrace(PPO):
     def add_rollout(self, source: RolloutBuffer) -> None:
         """In place of collecting and `compute_returns`, take the newest rollout that another copy has finished."""
         require(self.settings.estimator == "vtrace", "Only estimator='vtrace' can learn from another policy's rollout.")
-        self.storage.append(source)
-        self._data_stats = self._targets.start_update(newest_is_fresh=False)
+        parts = self._rollout_steps // source.num_transitions_per_env
+        if parts != self._parts:
+            self._configure(replace(self.settings, updates_per_rollout=parts))
+        require(source.kept >= parts, "The collector must keep a whole rollout. Give it updates_per_rollout=1.")
+        for age in reversed(range(parts)):
+            self.storage.append(source, age)
+            self._data_stats = self._targets.start_update(newest_is_fresh=False)
+            if age:
+                self._learn_from_part()
 
     def update(self) -> Any:
         """Learn from the kept rollouts, and return losses and statistics as the installed `PPO` does."""
-        if self.settings.moves_rate:
-            self._follow_rate_rules()
-        metrics = {**self._learn(), **self._data_stats}
-        metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
-        # Only now, so that the policy that collected a rollout is the one that its update starts from.
-        self._update_normalizers()
-        numbers = dict(zip(metrics, torch.stack(list(metrics.values())).tolist(), strict=True))
+        self._learn_from_part()
+        numbers = mean_over_parts(self._learned_parts)
+        self._learned_parts.clear()
         self.rates.updates += 1
-        self.rates.last_kl = numbers["Policy/kl"]
+        self.rates.last_kl = numbers["Policy/kl"] * self._parts
         _warn_of_non_finite(numbers)
         stats = {"Optimizer/learning_rate": self.learning_rate, **{k: v for k, v in numbers.items() if "/" in k}}
         if self.rnd:
@@ -196,6 +205,7 @@ class PPOVtrace(PPO):
         resumes = super().load(loaded_dict, load_cfg, strict)
         self.learning_rate = float(self.learning_rate)
         self.storage.clear()
+        self._learned_parts.clear()
         ours = loaded_dict.get("rl_ext", {})
         if resumes:
             self.rates = RateState(**ours.get("rates", {"updates": checkpoints.updates_done(loaded_dict)}))
@@ -209,17 +219,32 @@ class PPOVtrace(PPO):
 
     def _configure(self, settings: Settings) -> None:
         self.settings = settings
-        steps, envs = self.storage.num_transitions_per_env, self.storage.num_envs
-        self.storage = RolloutBuffer(steps, envs, self.replay_rollouts, self.device)
+        steps, envs = self._rollout_steps, self.storage.num_envs
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
+        self._parts = parts = parts_of_rollout(settings, steps, self.num_mini_batches, self._is_recurrent)
+        self._learned_parts: list[Tensors] = []  # The metrics of each part of the present rollout.
+        # To the buffer each part is a rollout. It keeps the newest, and the whole rollouts before that.
+        self.storage = RolloutBuffer(steps // parts, envs, 1 + parts * (self.replay_rollouts - 1), self.device)
         checks.check_schedule(self.schedule, settings)
-        checks.check_batches(self, self._is_recurrent)
+        checks.check_batches(self, parts, self._is_recurrent)
         if settings.estimator == "group":
             checks.check_groups(settings, envs, self._obs_groups)
         choices = self.actor.distribution.output_dim if self._is_discrete else None  # type: ignore[union-attr]
+        chunk = max(steps * envs // self.num_mini_batches, _SMALL_CHUNK * (parts > 1))
         self._targets = Targets(
-            self, self.storage, settings, self._score, self._critic_groups, self.return_normalizer, choices
+            self, self.storage, settings, self._score, self._critic_groups, self.return_normalizer, choices, chunk
         )
+
+    @torch.inference_mode(False)  # All but a rollout's last part end while the runner collects.
+    @torch.enable_grad()
+    def _learn_from_part(self) -> None:
+        if self.settings.moves_rate and not self._learned_parts:
+            self._follow_rate_rules()
+        metrics = {**self._learn(), **self._data_stats}
+        metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
+        # Only now, so that the policy that collected the steps is the one that their update starts from.
+        self._update_normalizers()
+        self._learned_parts.append(metrics)
 
     def _learn(self) -> Tensors:
         """Take one update's gradient steps. Only the adaptive rate and recurrent models wait for the GPU here."""
@@ -244,7 +269,7 @@ class PPOVtrace(PPO):
         for epoch, columns in enumerate(buffer.plan(self.num_learning_epochs)[0].to(self.device)):
             if epoch > 0 and self.refresh_targets:
                 self._targets.refresh(columns)
-            yield from buffer.minibatches(columns, self.num_mini_batches, order)
+            yield from buffer.minibatches(columns, self.num_mini_batches // self._parts, order)
 
     def _update_normalizers(self) -> None:
         buffer = self.storage
@@ -267,7 +292,8 @@ class PPOVtrace(PPO):
         if self.is_multi_gpu:
             kl = kl / self.gpu_world_size
             torch.distributed.all_reduce(kl)
-        rate = adapted_rate(self.learning_rate, kl.item(), self.desired_kl * (self.settings.kl_scale or 1))
+        desired_kl = self.desired_kl * (self.settings.kl_scale or 1) / self._parts
+        rate = adapted_rate(self.learning_rate, kl.item(), desired_kl)
         # SOAP's first steps are short by design, so their small KL is no reason to raise the rate.
         if rate < self.learning_rate or not (isinstance(self.optimizer, Soap) and self.optimizer.is_warming_up):
             self._use_rate(rate)

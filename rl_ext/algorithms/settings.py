@@ -13,8 +13,17 @@ DEFAULT_REPLAY_ROLLOUTS = 2
 DEFAULT_REFRESH_TARGETS = False
 
 # The two sets of defaults for the settings that replay switches on.
-AS_IN_PPO: dict[str, Any] = {"kl_scale": 1.0, "lam_power": 1.0, "hold_critic_rate": False, "scale_critic": False}
+AS_IN_PPO: dict[str, Any] = {
+    "kl_scale": 1.0,
+    "lam_power": 1.0,
+    "hold_critic_rate": False,
+    "scale_critic": False,
+    "updates_per_rollout": 1,
+}
 WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "lam_power": 2.0, "hold_critic_rate": True, "scale_critic": True}
+
+_MOST_UPDATES_PER_ROLLOUT = 8
+_SHORTEST_PART = 32  # Steps. A shorter one cuts the trace of the usual `lam`.
 
 
 @dataclass(kw_only=True)
@@ -55,6 +64,8 @@ class Settings(RateSettings):
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None
     """The value clip and the critic's last layer's rate grow with the returns' deviation. None is True with replay."""
+    updates_per_rollout: int | None = None
+    """Learn after each of so many parts of a rollout, in no more gradient steps. None cuts long ones, with replay."""
     weight_cap: float = 2.0
     """Cap on a stale sample's importance weight in the policy loss."""
     vtrace_correction: bool = True
@@ -104,6 +115,20 @@ def resolve(settings: Settings) -> Settings:
     return settings
 
 
+def parts_of_rollout(settings: Settings, steps: int, minibatches: int, is_recurrent: bool) -> int:
+    """Return how many updates a rollout of `steps` gets. They share its steps and each epoch's minibatches equally."""
+    shared = math.gcd(steps, minibatches)
+    if settings.updates_per_rollout is None:
+        most = 1 if is_recurrent else min(_MOST_UPDATES_PER_ROLLOUT, steps // _SHORTEST_PART)
+        return max((parts for parts in range(1, most + 1) if shared % parts == 0), default=1)
+    require(
+        shared % settings.updates_per_rollout == 0,
+        f"updates_per_rollout={settings.updates_per_rollout} must divide both the {steps} steps of a rollout "
+        f"and its {minibatches} minibatches.",
+    )
+    return settings.updates_per_rollout
+
+
 def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
     """Name each setting that was changed, and that the others leave without effect."""
     needs = {
@@ -126,6 +151,9 @@ def _check_limits(settings: Settings) -> None:
     for name in ("kl_scale", "lam_power", "anneal_iterations", "max_kl", "critic_boost"):
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{name} must be finite and above 0, got {value}.")
+    parts = settings.updates_per_rollout
+    is_whole = parts is None or (isinstance(parts, int) and parts >= 1)
+    require(is_whole, f"updates_per_rollout must be a whole number from 1, got {parts}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
     require(
         0 < settings.c_bar <= settings.rho_bar,

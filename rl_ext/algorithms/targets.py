@@ -27,6 +27,7 @@ class Targets:
         critic_groups: The observation groups that the critic reads.
         return_normalizer: The scale of the critic's output, under `normalize_returns`.
         num_choices: How many discrete actions there are. None for continuous ones.
+        chunk: The most steps to put through a model at once.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Targets:
         critic_groups: list[str],
         return_normalizer: EmpiricalNormalization,
         num_choices: int | None,
+        chunk: int,
     ) -> None:
         self._ppo = ppo
         self._buffer = buffer
@@ -46,7 +48,7 @@ class Targets:
         self._critic_groups = critic_groups
         self._normalizer = return_normalizer
         self._num_choices = num_choices
-        self._chunk = buffer.num_transitions_per_env * buffer.num_envs // ppo.num_mini_batches
+        self._chunk = chunk
         self.on_host = torch.device(ppo.device).type == "cpu"
         self.spread = 1.0  # Of the critic's targets under `scale_critic`, and never below 1.
 

@@ -1,0 +1,69 @@
+"""Updates within a host's long rollout."""
+
+import pytest
+import torch
+from toy_envs import PointEnv, collect, flat_weights, make_runner, train, update
+
+from rl_ext.algorithms.settings import Settings, parts_of_rollout
+from rl_ext.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("steps", "minibatches", "is_recurrent", "parts"),
+    [
+        (24, 4, False, 1),
+        (64, 4, False, 2),
+        (256, 32, False, 8),
+        (2048, 32, False, 8),
+        (256, 6, False, 2),
+        (256, 1, False, 1),
+        (256, 32, True, 1),
+    ],
+)
+def test_only_long_rollouts_are_cut(steps, minibatches, is_recurrent, parts):
+    assert parts_of_rollout(Settings(), steps, minibatches, is_recurrent) == parts
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_four_parts_learn_as_four_short_rollouts_do(optimizer):
+    def trained(iterations, **changes):
+        runner = make_runner(PointEnv(final_obs=True), schedule="fixed", optimizer=optimizer, **changes)
+        train(runner, iterations)
+        return flat_weights(runner)
+
+    whole = trained(3, steps=128, num_mini_batches=8)
+    torch.testing.assert_close(whole, trained(12, steps=32, num_mini_batches=2, replay_rollouts=5), atol=1e-4, rtol=0)
+
+
+def test_the_stock_runner_takes_as_many_gradient_steps_as_with_ppo(tmp_path):
+    runner = make_runner(steps=64, num_mini_batches=4, log_dir=str(tmp_path))
+    runner.learn(2)
+    assert runner.alg.storage.finished == 4 and runner.alg.rates.updates == 2
+    assert {int(state["step"]) for state in runner.alg.optimizer.state.values()} == {2 * 3 * 4}
+
+
+def test_without_replay_a_long_rollout_waits_for_its_update():
+    runner = make_runner(steps=128, num_mini_batches=4, replay_rollouts=1)
+    before = flat_weights(runner)
+    collect(runner)
+    assert torch.equal(flat_weights(runner), before)
+
+
+@pytest.mark.parametrize(("collectors", "parts"), [(None, 2), (1, 1)])
+def test_a_learner_takes_all_of_a_collectors_rollout(collectors, parts):
+    collector, learner = make_runner(steps=64, updates_per_rollout=collectors), make_runner(steps=64)
+    steps = collect(collector, finish=False)
+    collector.alg.storage.finish(steps[-1]["next"])
+    learner.alg.add_rollout(collector.alg.storage)
+    update(learner)
+    storage = learner.alg.storage
+    rewards = [storage.fields["rewards"][:, storage.columns_of(age)] for age in reversed(range(parts))]
+    assert torch.equal(torch.cat(rewards), torch.stack([step["rewards"] for step in steps]))
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"), [(4, "divide both the 8 steps"), (0, "whole number"), (1.5, "whole number")]
+)
+def test_parts_that_do_not_fit_are_refused(parts, cause):
+    with pytest.raises(UsageError, match=cause):
+        make_runner(updates_per_rollout=parts)
