@@ -97,7 +97,7 @@ class LatentPPO(PPOVtrace):
         """Return PPO's loss on stored draws of a Gaussian, and its metrics."""
         log_ratios = gaussian_log_prob(batch.fields["actions"], mu, logvar) - batch.fields["old_log_probs"]
         log_ratios = log_ratios.clamp(max=MAX_LOG_RATIO)
-        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self.clip_param)
+        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self._clip)
         metrics = {
             "surrogate": surrogate,
             "entropy": -gaussian_entropy(logvar).mean(),

@@ -250,7 +250,7 @@ class PPOVtrace(PPO):
         """Take one update's gradient steps. Only the adaptive rate and recurrent models wait for the GPU here."""
         learner, history = self.learner, []
         learner.entropy_coef.fill_(self.entropy_coef)
-        learner.value_clip.fill_(self.clip_param * self._targets.spread)
+        learner.value_clip.fill_(self._clip * self._targets.spread)
         for rows in self._minibatches():
             metrics = learner.gradient_fn(rows)
             history.append(torch.stack(list(metrics.values())))
@@ -281,6 +281,11 @@ class PPOVtrace(PPO):
     @property
     def _adapts_rate(self) -> bool:
         return self.schedule == "adaptive" and self.desired_kl is not None
+
+    @property
+    def _clip(self) -> float:
+        """The noise of a rollout's updates adds up as a random walk, which is to go no further than PPO's one."""
+        return self.clip_param / math.sqrt(self._parts)
 
     def _use_rate(self, rate: float) -> None:
         self.learning_rate = rate
@@ -375,7 +380,7 @@ class PPOVtrace(PPO):
     def _policy_loss(self, batch: Batch, size: int) -> tuple[Tensor, Tensors]:
         """Return the actor's loss, and metrics that hold "entropy" and "Policy/kl". Rows from `size` are mirrored."""
         log_ratios = self._log_probs(batch) - batch.fields["old_log_probs"]
-        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self.clip_param)
+        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self._clip)
         entropy_loss = -self.actor.output_entropy.flatten()[:size].mean()
         with torch.no_grad():
             if self._adapts_rate:

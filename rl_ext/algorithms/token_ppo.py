@@ -61,7 +61,7 @@ class LatentTokenPPO(LatentPPO):
             # Only their sum matters, and replay has moved that to the policy that this update began with.
             old_neglogp=(-batch.fields["old_log_probs"] / tokens.shape[1])[:, None].expand_as(tokens),
             advantages=batch.fields["advantages"],
-            e_clip=self.clip_param,
+            e_clip=self._clip,
             entropy_coef=self.learner.entropy_coef,
             temperature=actor.temperature,
             top_p=actor.top_p,

@@ -25,14 +25,15 @@ def test_only_long_rollouts_are_cut(steps, minibatches, is_recurrent, parts):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
-def test_four_parts_learn_as_four_short_rollouts_do(optimizer):
+def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip(optimizer):
     def trained(iterations, **changes):
         runner = make_runner(PointEnv(final_obs=True), schedule="fixed", optimizer=optimizer, **changes)
         train(runner, iterations)
         return flat_weights(runner)
 
-    whole = trained(3, steps=128, num_mini_batches=8)
-    torch.testing.assert_close(whole, trained(12, steps=32, num_mini_batches=2, replay_rollouts=5), atol=1e-4, rtol=0)
+    whole = trained(3, steps=128, num_mini_batches=8, clip_param=0.04)
+    short = trained(12, steps=32, num_mini_batches=2, clip_param=0.02, replay_rollouts=5)
+    torch.testing.assert_close(whole, short, atol=1e-4, rtol=0)
 
 
 def test_the_stock_runner_takes_as_many_gradient_steps_as_with_ppo(tmp_path):
