@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -72,12 +73,32 @@ def as_format_2(name, config):
     return stored_recipe(json.loads(format_1.to_format_2(old)["config"]))
 
 
+# A GPU's defaults may differ from the released ones only by taking these values, which docs/benchmarks.md measures.
+SHORT_ROLLOUTS = {"steps_per_env": 8, "algorithm.num_mini_batches": 16}
+REHEARSED_FOR_A_GPU = {
+    "g1-track": {
+        "steps_per_env": 8,
+        "max_kl": 0.08,
+        "algorithm.learning_rate": 3e-3,
+        "algorithm.critic_boost": 5.0,
+        "algorithm.lam": 0.6,
+        "actor.hidden_dims": (128, 128),
+        "actor.activation": "swish",
+        "critic.hidden_dims": (128, 64),
+        "critic.activation": "swish",
+    },
+    "g1-steer": SHORT_ROLLOUTS,
+    "g1-vae-steer": SHORT_ROLLOUTS | {"max_kl": 0.06, "algorithm.gamma": 0.985, "algorithm.lam": 0.85},
+}
+
+
 @pytest.mark.parametrize("case", FORMAT_1_SETTINGS, ids=lambda case: f"{case['device']} {case['args'][:50]}")
 def test_the_released_flags_give_the_settings_that_they_gave(case, monkeypatch, tmp_path):
     monkeypatch.setattr(Placement, "choose", lambda *_: Placement(torch.device(case["device"]), "native", 1))
     args = case["args"].split()
     learner = ["--learner=ppo"] * ("builtin:gaits" in args)  # A library's default is now the world model.
-    now = open_session([*args, *learner, f"--out={tmp_path}"]).recipe.to_config()
+    recipe = open_session([*args, *learner, f"--out={tmp_path}"]).recipe
+    now = recipe.to_config()
     changed = {phrase.split()[0] for phrase in differences(as_format_2(args[0], case["config"]).to_config(), now)}
     # Format 1 stored none of the first six. The last three now come from the model.
     expected = {"applied_presets", "init", "motion", "default_minutes", "default_steps", "init_std"}
@@ -88,6 +109,9 @@ def test_the_released_flags_give_the_settings_that_they_gave(case, monkeypatch, 
         changed -= {path for path in changed if path.startswith("task.") and not any(path in b for b in brought)}
     if case["device"] == "cuda" and "steer" in args[0]:  # As many steps as on a CPU, where it was 16 times more.
         expected.add("algorithm.critic_warmup")
+    if case["device"] == "cuda" and "library" not in recipe.presets:
+        rehearsed = REHEARSED_FOR_A_GPU.get(args[0], {})
+        changed -= {path for path, value in rehearsed.items() if attrgetter(path)(recipe) == value}
     assert changed <= expected
 
 
