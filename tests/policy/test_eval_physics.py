@@ -1,5 +1,6 @@
 """The physics and the commands that a policy is scored in."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -58,12 +59,14 @@ def test_eval_takes_at_least_the_runs_own_substeps(scores, tmp_path):
 def test_commands_come_from_the_runs_own_range(tmp_path, capsys, scores):
     limits = ["--task.command-low", "2", "0", "0", "--task.command-high", "3", "0", "0"]
     small = ["--num-envs=16", "--iterations=1", "--threads=1", "--device=cpu"]
-    main(["train", "g1-velocity", "--init=pretrained:g1-velocity", *limits, *small, f"--out={tmp_path}"])
+    frozen = "--algorithm.learning-rate=1e-12"  # What one update on 256 steps does differs from one CPU to the next.
+    main(["train", "g1-velocity", "--init=pretrained:g1-velocity", *limits, *small, frozen, f"--out={tmp_path}"])
     closing = capsys.readouterr().out
-    assert "success 0.00" in closing and "vx 2 to 3, vy 0 to 0, yaw rate 0 to 0" in closing
+    assert "vx 2 to 3, vy 0 to 0, yaw rate 0 to 0" in closing
     result = scores(tmp_path, "--trials=2")
     assert result["command_low"] == [2, 0, 0] and result["command_high"] == [3, 0, 0]
-    assert result["success"] == 0
+    # The usual commands end at 1.1 m/s. Whether it stays up at these is chance, so its speed is the evidence.
+    assert result["median_speed"] > 1.5 and float(re.search(r"median speed ([\d.]+)", closing)[1]) > 1.5
 
 
 def test_only_the_g1s_training_feet_are_replaced(g1):
