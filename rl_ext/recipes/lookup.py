@@ -28,7 +28,11 @@ def find_term(kind: str) -> type[Term] | None:
 
 def import_code(name: str) -> None:
     """Import a module or a .py file that the user has named, for the terms that it defines."""
+    _import(name)
     IMPORTED[name] = None
+
+
+def _import(name: str) -> None:
     path = Path(name)
     if path.suffix != ".py":
         # The working folder is searched too, as it is under `python -m`.

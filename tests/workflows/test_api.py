@@ -22,6 +22,7 @@ from rl_ext.motion.reference import Reference
 from rl_ext.motion.sources import load_clips
 from rl_ext.policy.controller import Controller
 from rl_ext.policy.rollout import Rollout
+from rl_ext.recipes.lookup import IMPORTED
 from rl_ext.runs.run_folder import RunFolder, open_run
 from rl_ext.training import session as sessions
 from rl_ext.training.monitor import Monitor
@@ -273,6 +274,7 @@ def test_a_users_missing_module_keeps_its_traceback(tmp_path):
     (tmp_path / "needy.py").write_text("import absent_module")
     with pytest.raises(ModuleNotFoundError, match="absent_module"):
         main(["train", "velocity", "--import", str(tmp_path / "needy.py")])
+    assert str(tmp_path / "needy.py") not in IMPORTED  # A later run's advice would name it.
 
 
 def test_costs_that_hide_the_rewards_are_named(capsys, tmp_path):
