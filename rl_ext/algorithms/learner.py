@@ -1,5 +1,6 @@
 """One gradient step: from a minibatch's loss to new weights."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -7,6 +8,12 @@ from rsl_rl.algorithms import PPO
 from torch import Tensor, nn
 
 from rl_ext.algorithms.buffer import Tensors
+
+# Each is a count, with its warning. The texts hold no number, so that Python shows each only once.
+_FAULTS = {
+    "Policy/non_finite_rewards": "The environment gave NaN or infinite rewards. Those steps are left out.",
+    "Optimizer/skipped_steps": "Minibatches with non-finite gradients were skipped. Check the observations.",
+}
 
 
 class Learner:
@@ -79,11 +86,19 @@ def mean_of_finite(history: list[Tensor], names: list[str]) -> Tensors:
     return {**means, "Optimizer/skipped_steps": (~finite).sum().float()}
 
 
-def mean_over_parts(parts: list[Tensors]) -> dict[str, float]:
-    """Average each metric over the parts of a rollout that have it. Only here does the host wait for them."""
+def over_parts(parts: list[Tensors]) -> dict[str, float]:
+    """Average each metric over the parts of a rollout that have it, but sum the faults, and warn of them.
+
+    Only here does the host wait for them.
+    """
     names = dict.fromkeys(name for part in parts for name in part)
     means = [torch.stack([part[name] for part in parts if name in part]).mean() for name in names]
-    return dict(zip(names, torch.stack(means).tolist(), strict=True))
+    numbers = dict(zip(names, torch.stack(means).tolist(), strict=True))
+    for name, warning in _FAULTS.items():
+        numbers[name] *= len(parts)
+        if numbers[name]:
+            warnings.warn(warning, stacklevel=3)
+    return numbers
 
 
 def _own_parameters(critic: nn.Module, actor: nn.Module) -> tuple[list[Tensor], list[Tensor]]:

@@ -1,7 +1,6 @@
 """PPO that also learns from stale rollouts, corrected by V-trace."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, fields, replace
 from typing import Any
@@ -18,7 +17,7 @@ from torch import Tensor
 from rl_ext.algorithms import checkpoints, checks, compat, estimators, losses
 from rl_ext.algorithms.buffer import TARGETS, Batch, RolloutBuffer, Tensors
 from rl_ext.algorithms.gaussian import sample_without_waiting
-from rl_ext.algorithms.learner import Learner, mean_of_finite, mean_over_parts
+from rl_ext.algorithms.learner import Learner, mean_of_finite, over_parts
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share
@@ -163,6 +162,8 @@ class PPOVtrace(PPO):
         require(self.settings.estimator == "vtrace", "Only estimator='vtrace' can learn from another policy's rollout.")
         parts = self._rollout_steps // source.num_transitions_per_env
         if parts != self._parts:
+            is_open = self.settings.updates_per_rollout is None and not self.storage.finished
+            require(is_open, f"The collector cuts a rollout in {parts}. Give it updates_per_rollout={self._parts}.")
             self._configure(replace(self.settings, updates_per_rollout=parts))
         require(source.kept >= parts, "The collector must keep a whole rollout. Give it updates_per_rollout=1.")
         for age in reversed(range(parts)):
@@ -174,11 +175,10 @@ class PPOVtrace(PPO):
     def update(self) -> Any:
         """Learn from the kept rollouts, and return losses and statistics as the installed `PPO` does."""
         self._learn_from_part()
-        numbers = mean_over_parts(self._learned_parts)
+        numbers = over_parts(self._learned_parts)
         self._learned_parts.clear()
         self.rates.updates += 1
         self.rates.last_kl = numbers["Policy/kl"] * self._parts
-        _warn_of_non_finite(numbers)
         stats = {"Optimizer/learning_rate": self.learning_rate, **{k: v for k, v in numbers.items() if "/" in k}}
         if self.rnd:
             stats["Rnd/rnd_weight"] = self.rnd.weight
@@ -230,7 +230,7 @@ class PPOVtrace(PPO):
         if settings.estimator == "group":
             checks.check_groups(settings, envs, self._obs_groups)
         choices = self.actor.distribution.output_dim if self._is_discrete else None  # type: ignore[union-attr]
-        chunk = max(steps * envs // self.num_mini_batches, _SMALL_CHUNK * (parts > 1))
+        chunk = max(steps * envs // self.num_mini_batches, _SMALL_CHUNK)
         self._targets = Targets(
             self, self.storage, settings, self._score, self._critic_groups, self.return_normalizer, choices, chunk
         )
@@ -408,11 +408,3 @@ class PPOVtrace(PPO):
         clone_state(self.actor, leaders)
         clone_state(self.critic, leaders)
         return self._clone_states(leaders)
-
-
-def _warn_of_non_finite(numbers: dict[str, float]) -> None:
-    # The texts hold no count, so that Python shows each only once.
-    if numbers["Policy/non_finite_rewards"]:
-        warnings.warn("The environment gave NaN or infinite rewards. Those steps are left out.", stacklevel=3)
-    if numbers["Optimizer/skipped_steps"]:
-        warnings.warn("Minibatches with non-finite gradients were skipped. Check the observations.", stacklevel=3)

@@ -62,6 +62,28 @@ def test_a_learner_takes_all_of_a_collectors_rollout(collectors, parts):
     assert torch.equal(torch.cat(rewards), torch.stack([step["rewards"] for step in steps]))
 
 
+def test_a_learner_keeps_its_rollouts_when_a_collector_cuts_them_otherwise():
+    collector, learner = make_runner(steps=64, updates_per_rollout=1), make_runner(steps=64)
+    train(learner, 1)
+    collect(collector)
+    with pytest.raises(UsageError, match="Give it updates_per_rollout=2"):
+        learner.alg.add_rollout(collector.alg.storage)
+    assert learner.alg.storage.kept == 2
+
+
+def test_the_faults_of_all_parts_are_counted():
+    runner = make_runner(steps=64)
+    step = runner.env.step
+
+    def with_a_nan(actions):
+        obs, rewards, dones, extras = step(actions)
+        return obs, rewards.index_fill(0, torch.tensor(0), torch.nan), dones, extras
+
+    runner.env.step = with_a_nan
+    with pytest.warns(UserWarning, match="NaN or infinite rewards"):
+        assert train(runner, 1)[1]["Policy/non_finite_rewards"] == 64
+
+
 @pytest.mark.parametrize(
     ("parts", "cause"), [(4, "divide both the 8 steps"), (0, "whole number"), (1.5, "whole number")]
 )
