@@ -3,30 +3,22 @@
 Motion capture of daily life has little of this, so a tracker that knows only that puts a raised foot down too soon.
 """
 
-import sys
-from pathlib import Path
-
 import numpy as np
+from made_clips import is_too_fast, passes_through_itself, upper_bodies, write_clips
 from scipy.interpolate import PchipInterpolator
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 from scipy.spatial.transform import Rotation
 
-from rl_ext.motion.clip import Clip
 from rl_ext.motion.footsteps import FPS, pendulum_path, rotate, smoothstep
-from rl_ext.motion.retarget.kinematics import Kinematics
 from rl_ext.motion.walking import centre_of_mass, legs_of, place_feet
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
-from rl_ext.tasks.robots import load_robot
 
 LIFT_OFF = 1.1  # s
-FASTEST = 14.0  # rad/s, of any joint.
 # The raised leg is the left one: its hip's pitch, roll and yaw, its knee, and its ankle's pitch and roll.
 RAISED_LEG = ((-2.1, 0.0, -0.4, 0.1, -0.4, -0.1), (0.7, 1.3, 0.9, 1.9, 0.4, 0.1))
+SHORTER_LEG = np.array([-4.0, 0.0, 0.0, 8.0, -4.0, 0.0])  # rad for each metre.
 FOLDED_LEG = np.array([-0.8, 0.2, 0.0, 1.5, -0.3, 0.0])
-WAIST = ((-0.5, -0.25, -0.2), (0.5, 0.25, 0.3))
-LEFT_ARM = ((-1.8, 0.0, -0.6, -1.0, -0.5, -0.3, -0.3), (0.6, 1.4, 0.6, 0.8, 0.5, 0.3, 0.3))
-MIRROR_ARM = np.array([1, -1, -1, 1, -1, 1, -1])
 
 
 def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
@@ -49,28 +41,25 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     # The trunk leans away from the leg.
     leans = rng.uniform(0, 0.45) * np.c_[keys[:, 0].clip(max=0) / 2 + 3 * keys[:, 0].clip(min=0), keys[:, 1]]
     tilt = through(np.zeros(2), leans + rng.uniform(-0.1, 0.1, leans.shape), np.zeros(2))
-    turn = rng.choice([0.3, 1.0]) * rng.uniform(-2, 2) * gaps.sum()
+    turn = rng.choice([0.3, 1.0]) * rng.uniform(-3, 3) * gaps.sum()
     yaw = turn * ramp(knots[0] - 0.1, gaps.sum() + 0.1)
     root = Rotation.from_euler("ZYX", np.c_[yaw, tilt])
 
     qpos = np.tile(g1.standing, (len(times), 1))
     qpos[:, 3:7] = root.as_quat(scalar_first=True)
-    waist, left_arm, right_arm = (
-        rng.uniform(*span, (len(knots), len(span[0]))) for span in (WAIST, LEFT_ARM, LEFT_ARM)
-    )
-    carriage = rng.uniform(0.3, 1) * np.hstack([waist, left_arm, MIRROR_ARM * right_arm])
+    carriage = upper_bodies(rng, len(knots))
     qpos[:, 7 + 12 :] += ramp(0, 0.8)[:, None] * through(carriage[0], carriage[1:-1], carriage[-1])
-    crouches = (
-        rng.uniform(-0.005, rng.choice([0.03, 0.13]), (len(knots), 1)) + 0.03 * np.isin(knots, knots[[0, -1]])[:, None]
-    )
-    qpos[:, 2:3] -= ramp(0, 0.6)[:, None] * through(crouches[0], crouches[1:-1], crouches[-1])
+    before, after = rng.uniform((-0.38, 0.14), (0.38, 0.46), (2, 2))  # From the right foot to the left.
+    crouches = rng.uniform(-0.005, rng.choice([0.03, 0.13]), (len(knots), 1))
+    crouches[[0, -1], 0] += 0.01 + 0.45 * np.square([before, after]).sum(1)  # So that both feet reach the floor.
+    qpos[:, 2:3] -= (times > 0)[:, None] * through(crouches[0], crouches[1:-1], crouches[-1])
 
     legs = legs_of(g1)
-    before, after = rng.uniform((-0.2, 0.16), (0.2, 0.34), (2, 2))  # From the right foot to the left.
     feet = np.zeros((len(times), 2, 5))
     feet[:, 0, :2] = rotate(before + ramp(knots[0], gaps.sum())[:, None] * (after - before), yaw)
     feet[:, :, 2] = yaw[:, None]
-    on_one = ramp(knots[0] - 0.35, 0.35) - ramp(knots[-1], 0.35)
+    shift = rng.uniform(0.12, 0.4)  # s, in which the weight goes from both feet to one.
+    on_one = ramp(knots[0] - shift, shift) - ramp(knots[-1], shift)
     pressure = (1 - on_one[:, None]) * feet[:, 0, :2] / 2 + rotate(np.array([0.03, 0.0]), yaw)
     raised = (ramp(knots[0] - 0.03, 0.28) - ramp(knots[-1] - 0.25, 0.28))[:, None]
     free_leg = through(FOLDED_LEG, keys, FOLDED_LEG)
@@ -80,25 +69,20 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
         place_feet(legs, qpos, root, feet)
         qpos[:, 7 + legs[0].joints] += raised * (free_leg - qpos[:, 7 + legs[0].joints])
         poses = qpos.copy()
+        sunk = (0.02 - forward_kinematics(g1, qpos, ()).sole_height[:, :1]).clip(min=0) * raised
+        free_leg += gaussian_filter1d(maximum_filter1d(sunk, FPS // 5, axis=0), 0.05 * FPS, axis=0) * SHORTER_LEG
         com = centre_of_mass(g1, qpos)
-        qpos[:, :2] += pendulum_path(pressure, com[:, 2]) - com[:, :2]
+        qpos[:, :2] += pendulum_path(pressure, np.r_[com[1, 2], com[1:, 2]]) - com[:, :2]
+    poses = poses[1:]  # Frame 0 only gave the floor's height.
     poses[:, 7:] = poses[:, 7:].clip(*g1.joint_limits.T)
     return poses if is_feasible(g1, poses) else None
 
 
 def is_feasible(g1: Robot, poses: np.ndarray) -> bool:
     raised, planted = forward_kinematics(g1, poses, ()).sole_height.T
-    is_on_floor = raised.min() > -0.02 and np.abs(planted).max() < 0.02
-    is_slow = np.abs(np.diff(poses[:, 7:], axis=0)).max() * FPS < FASTEST
-    return is_on_floor and is_slow and (Kinematics(g1, 0).pose(poses[::5], collide=True).overlaps.gaps > -0.04).all()
+    is_on_floor = raised.min() > -0.02 and np.abs(planted).max() < 0.035
+    return is_on_floor and not is_too_fast(poses) and not passes_through_itself(g1, poses)
 
 
 if __name__ == "__main__":
-    folder, count = Path(sys.argv[1]), int(sys.argv[2])
-    folder.mkdir(parents=True)
-    robot, generator = load_robot(), np.random.default_rng(0)
-    for index in range(count):
-        while (qpos := random_clip(generator, robot)) is None:
-            pass
-        name = f"balance_{index:04}"
-        Clip(name, qpos.astype(np.float32), FPS, tuple(robot.joint_names)).save(folder / f"{name}.npz")
+    write_clips("balance", random_clip)

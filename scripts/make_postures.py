@@ -3,19 +3,15 @@
 People seldom walk bent over or with an arm out, so a prior that knows only their motion falls when it is asked to.
 """
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
+from made_clips import passes_through_itself, write_clips
 from scipy.ndimage import uniform_filter1d
 
-from rl_ext.motion.clip import Clip
 from rl_ext.motion.footsteps import FPS
-from rl_ext.motion.retarget.kinematics import Kinematics
 from rl_ext.motion.walking import Posture, walk
 from rl_ext.sim.robot import Robot
-from rl_ext.tasks.robots import load_robot
 
 FRAMES = 10 * FPS
 DEEPEST = 0.3  # m
@@ -57,17 +53,10 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     command *= 1 - 0.75 * crouch[:, None] / DEEPEST
     carried = joints(WAIST, 0.4) + joints(arm("left"), 0.25) + joints(arm("right"), 0.25)
     poses = walk(g1, command, Posture(crouch, lean, amount * carried))
-    if poses is None or (Kinematics(g1, 0).pose(poses[::5], collide=True).overlaps.gaps < -0.04).any():
+    if poses is None or passes_through_itself(g1, poses):
         return None
     return poses
 
 
 if __name__ == "__main__":
-    folder, count = Path(sys.argv[1]), int(sys.argv[2])
-    folder.mkdir(parents=True)
-    robot, generator = load_robot(), np.random.default_rng(0)
-    for index in range(count):
-        while (qpos := random_clip(generator, robot)) is None:
-            pass
-        name = f"posture_{index:04}"
-        Clip(name, qpos.astype(np.float32), FPS, tuple(robot.joint_names)).save(folder / f"{name}.npz")
+    write_clips("posture", random_clip)

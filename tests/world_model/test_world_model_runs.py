@@ -140,17 +140,20 @@ def test_copies_are_mirrored_and_faster_in_training_only(g1):
     assert term.clips(terms.Scene(World(g1), [walk], training=False)) == [walk]
 
 
-def test_a_restyled_copy_keeps_its_feet_level_and_near_the_floor(g1):
+def test_a_restyled_copy_stands_near_the_floor_on_flat_feet_or_on_tiptoe(g1):
     standing = standing_clip(g1)
-    original, *copies = terms.MotionReference(speeds=(1.0,) * 20, restyle=1).clips(terms.Scene(World(g1), [standing]))
-    assert original is standing
-    poses = np.array([clip.qpos[0] for clip in copies])
+    long = replace(standing, qpos=standing.qpos[[0] * 400], fps=50)
+    original, *copies = terms.MotionReference(speeds=(1.0,) * 200, restyle=1).clips(terms.Scene(World(g1), [long]))
+    assert original is long
+    poses = np.array([clip.qpos[200] for clip in copies])
     before, after = (forward_kinematics(g1, each, g1.feet) for each in (standing.qpos[:1], poses))
-    floats = after.sole_height - before.sole_height
+    floats = after.sole_height.min(1) - before.sole_height.min()
     assert -0.07 < floats.min() < -0.005 and 0.03 < floats.max() < 0.08  # -2 to 3.4 cm, and a wander of 1.6.
-    assert abs(after.quat - before.quat).max() < 0.01
+    toes_down = 2 * np.arcsin(after.quat[:, :, 2]).mean(1)  # rad
+    assert abs(np.quantile(toes_down, 0.25)) < 0.05 and 0.27 < np.quantile(toes_down, 0.9) < 0.4
+    assert 0.02 < (after.pos[:, 0, 1] - poses[:, 1]).std() < 0.05  # m: a hip's roll of 0.046 rad moves its foot.
     knee, elbow = (7 + g1.joint_names.index(f"left_{name}_joint") for name in ("knee", "elbow"))
-    assert poses[:, knee].min() < 0.35 and poses[:, knee].max() < 0.75
+    assert poses[:, knee].min() < 0.35 and np.quantile(poses[:, knee], 0.9) < 0.75
     assert 0.4 < np.ptp(poses[:, elbow]) <= 0.6
 
 
