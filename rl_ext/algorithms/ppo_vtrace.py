@@ -27,6 +27,7 @@ from rl_ext.algorithms.targets import Targets
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
 
+_FASTEST_CRITIC = 4  # Times the actor's rate. A part of a rollout ends sooner on the critic's word, which must keep up.
 _SMALL_CHUNK = 2048  # Steps that any device holds at once. With fewer, a pass costs mostly its calls.
 
 
@@ -72,6 +73,8 @@ class PPOVtrace(PPO):
         self._data_stats: Tensors = {}
         checks.check_actor(self, self._is_discrete)
         self._configure(settings)
+        if self._parts > 1 and ours.get("lam_power") is None:  # The parts already cut the trace.
+            self._configure(replace(settings, lam_power=1.0))
         warn_of_unused(Settings(**ours), self._adapts_rate)
         assert actor.distribution is not None
         sample_without_waiting(actor.distribution)
@@ -250,7 +253,7 @@ class PPOVtrace(PPO):
         """Take one update's gradient steps. Only the adaptive rate and recurrent models wait for the GPU here."""
         learner, history = self.learner, []
         learner.entropy_coef.fill_(self.entropy_coef)
-        learner.value_clip.fill_(self._clip * self._targets.spread)
+        learner.value_clip.fill_(self.clip_param * self._targets.spread)
         for rows in self._minibatches():
             metrics = learner.gradient_fn(rows)
             history.append(torch.stack(list(metrics.values())))
@@ -318,7 +321,7 @@ class PPOVtrace(PPO):
 
     def _critic_factor(self) -> float:
         """Return the critic's rate over the actor's."""
-        factor = self.rates.critic_factor(self.settings)
+        factor = self.rates.critic_factor(self.settings) * min(self._parts, _FASTEST_CRITIC)
         if self.settings.hold_critic_rate and self._adapts_rate and 0 < self.learning_rate < self._configured_rate:
             factor *= self._configured_rate / self.learning_rate
         return factor

@@ -59,7 +59,7 @@ class Settings(RateSettings):
     kl_scale: float | None = None
     """The adaptive rate aims at this multiple of `desired_kl`. None takes 3 with replay, and 1 without."""
     lam_power: float | None = None
-    """The actor's advantages decay with `lam` to this power. None takes 2 with replay, and 1 without."""
+    """The actor's advantages decay with `lam` to this power. None takes 2 with replay of whole rollouts, else 1."""
     hold_critic_rate: bool | None = None
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None

@@ -1,9 +1,12 @@
 """Updates within a host's long rollout."""
 
+import math
+
 import pytest
 import torch
 from toy_envs import PointEnv, collect, flat_weights, make_runner, train, update
 
+from rl_ext.algorithms import rates
 from rl_ext.algorithms.settings import Settings, parts_of_rollout
 from rl_ext.errors import UsageError
 
@@ -25,15 +28,25 @@ def test_only_long_rollouts_are_cut(steps, minibatches, is_recurrent, parts):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
-def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip(optimizer):
+def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip_and_with_a_faster_critic(optimizer, monkeypatch):
+    monkeypatch.setattr(rates, "_BOOST_UPDATES", math.inf)  # critic_boost then lasts.
+
     def trained(iterations, **changes):
-        runner = make_runner(PointEnv(final_obs=True), schedule="fixed", optimizer=optimizer, **changes)
+        changes |= {"schedule": "fixed", "optimizer": optimizer, "use_clipped_value_loss": False}
+        runner = make_runner(PointEnv(final_obs=True), **changes)
         train(runner, iterations)
         return flat_weights(runner)
 
     whole = trained(3, steps=128, num_mini_batches=8, clip_param=0.04)
-    short = trained(12, steps=32, num_mini_batches=2, clip_param=0.02, replay_rollouts=5)
+    short = trained(12, steps=32, num_mini_batches=2, clip_param=0.02, replay_rollouts=5, lam_power=1, critic_boost=4)
     torch.testing.assert_close(whole, short, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("steps", "given", "power"), [(24, None, 2), (64, None, 1), (64, 2, 2)])
+def test_parts_keep_the_whole_lam_and_the_whole_value_clip(steps, given, power):
+    runner = make_runner(steps=steps, lam_power=given, clip_param=0.3, scale_critic=False)
+    train(runner, 1)
+    assert runner.alg.settings.lam_power == power and runner.alg.learner.value_clip == pytest.approx(0.3)
 
 
 def test_the_stock_runner_takes_as_many_gradient_steps_as_with_ppo(tmp_path):
