@@ -48,7 +48,7 @@ def world_model(recipe: Recipe) -> Recipe:
             algorithm={"model_dims": (1024, 1024, 1024), "model_batch": 8192, "model_memory": 2_000_000},
         )
     if "finetune" in recipe.presets:
-        recipe = recipe.replace(algorithm={"learning_rate": 7e-4, "model_learning_rate": 1e-3})
+        recipe = recipe.replace(algorithm={"learning_rate": 1.5e-3, "model_learning_rate": 1e-3})
     if _walks(recipe):
         recipe = recipe.replace(
             num_envs=2048 if "gpu" in recipe.presets else 80,

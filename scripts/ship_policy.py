@@ -17,6 +17,7 @@ if __name__ == "__main__":
     recipe = checkpoint.recipe.replace(init=None, robot=None, motion=(), held_out=())  # They name one machine's files.
     if "corpus" in recipe.presets:  # Its copies of clips belong to its corpus, and not to a run that starts from it.
         plain = asdict(type(recipe.task.commands["reference"])())
+        del plain["failure_share"]  # A clip's one hard moment needs it as much.
         recipe = recipe.with_terms(commands={"reference": plain})
         recipe = replace(recipe, presets=tuple(name for name in recipe.presets if name != "corpus"))
         data["statistics"] = {}
