@@ -20,7 +20,7 @@ def test_all_shipped_weights_fit_in_40_mb():
 def test_fine_tuning_the_general_tracker_keeps_its_skill_and_drops_its_corpus(tmp_path):
     recipe = api.recipe("g1-track", init="pretrained:g1-general", device="cpu", iterations=2, num_envs=8)
     assert (recipe.agent, recipe.motion) == ("world-model", ("builtin:walk",))
-    assert recipe.task.commands["reference"] == terms.ReferenceFromStanding()
+    assert recipe.task.commands["reference"] == terms.ReferenceFromStanding(failure_share=0.7)
     scores = api.train(recipe, out=tmp_path, device="cpu", threads=1).evaluate(trials=2)
     assert scores["success_ignoring_drift"] == 1 and scores["relative_mm"] < 25
 
