@@ -3,6 +3,7 @@
     compare_ppo.py FOLDER --tasks all                       the whole suite; a second call trains what FOLDER lacks
     compare_ppo.py FOLDER --tasks Hopper-v5 --steps 100000  a part of it, on a smaller budget
     compare_ppo.py FOLDER --tasks choose --arms lag4 lag4-uncorrected
+    compare_ppo.py FOLDER --tasks all --until-matched       only the steps that each arm needs for PPO's score
     compare_ppo.py FOLDER --plot curves.png                 report only
 
 Every arm gets the same steps. Defaults are chosen on the tasks of "choose", and those of "confirm" only check them.
@@ -91,7 +92,7 @@ class Setup:
         return f"{self.task} {self.config} {self.steps} {self.envs} {'x'.join(map(str, self.widths))}"
 
 
-Curves = dict[str, np.ndarray]  # By arm, [seeds, POINTS, 3]: steps, CPU seconds and score.
+Curves = dict[str, np.ndarray]  # By arm, [seeds, POINTS, 3]: steps, CPU seconds and score. NaN after a stop.
 
 
 def main(
@@ -104,6 +105,7 @@ def main(
     envs: int | None = None,
     widths: tuple[int, ...] = (),
     plot: Path | None = None,
+    until_matched: bool = False,
 ) -> None:
     """Train each task, arm and seed that the folder lacks, then report on all that it holds.
 
@@ -117,12 +119,17 @@ def main(
         envs: In place of 8 (cleanrl) or 48 (host) on Gymnasium, and 1024 on robots.
         widths: Of both networks, in place of 64 64 on Gymnasium, and 512 256 128 on robots.
         plot: Where to draw the learning curves.
+        until_matched: Stop each other arm once it has PPO's final score. It then has no final score of its own.
     """
     require(set(arms) <= set(ARMS), f"Choose arms from: {', '.join(ARMS)}.")
     torch.set_num_threads(1)
     folder.mkdir(parents=True, exist_ok=True)
     names = [name for task in tasks for name in SPLITS.get(task, [task])]
-    for seed, task, arm in product(seeds, names, arms):
+    runs = list(product(seeds, names, arms))
+    if until_matched:  # PPO's score is the mean of all its seeds.
+        require("ppo" in arms, "--until-matched needs the arm ppo.")
+        runs.sort(key=lambda run: run[2] != "ppo")
+    for seed, task, arm in runs:
         if task in ROBOTS:
             setup = Setup(task, "host", steps or 5_000_000, envs or 1024, widths or (512, 256, 128))
         else:
@@ -130,8 +137,10 @@ def main(
             setup = Setup(task, gym_config, steps or 1_000_000, envs or usual_envs, widths or (64, 64))
         path = folder / f"{setup} {arm} {seed}.json".replace("/", "_")
         if not path.exists():
+            target = final_score(read(folder)[setup]["ppo"]) if until_matched and arm != "ppo" else np.inf
+            curve = learn(setup, arm, seed, target)
             partial = path.with_suffix(".partial")
-            partial.write_text(json.dumps({"setup": asdict(setup), "arm": arm, "curve": learn(setup, arm, seed)}))
+            partial.write_text(json.dumps({"setup": asdict(setup), "arm": arm, "curve": curve}))
             partial.rename(path)
     results = read(folder)
     report(results)
@@ -157,8 +166,8 @@ class Tally:
         return obs, rewards, dones, extras
 
 
-def learn(setup: Setup, arm: str, seed: int) -> list[list[float]]:
-    """Return steps, CPU seconds and the score at POINTS points of one run."""
+def learn(setup: Setup, arm: str, seed: int, target: float = np.inf) -> list[list[float]]:
+    """Return steps, CPU seconds and the score at POINTS points of one run, or up to the first that has `target`."""
     torch.manual_seed(seed)
     if setup.task in ROBOTS:
         recipe = api.recipe(**ROBOTS[setup.task], device="cpu", num_envs=setup.envs, seed=seed)
@@ -170,16 +179,29 @@ def learn(setup: Setup, arm: str, seed: int) -> list[list[float]]:
     iterations = setup.steps // batch
     require(iterations >= POINTS, f"{setup.task} needs --steps {POINTS * batch} or more, or fewer --envs.")
     tally = Tally(env, normalize=setup.task not in ROBOTS)
-    totals = [[0.0, 0.0, 0.0, 0.0]]
+    marks = np.linspace(0, iterations, POINTS + 1).round()
+    curve, before = [], np.zeros(3)
     began = time.process_time()
     lag = LAGS.get(arm.removesuffix("-uncorrected"))
     with redirect_stdout(io.StringIO()):
-        for _ in lagging(env, cfg, iterations, lag) if lag else stock(env, cfg, iterations):
-            totals.append([len(totals) * batch, time.process_time() - began, tally.rewards, tally.failures])
-    marks = np.array(totals)[np.linspace(0, iterations, POINTS + 1).round().astype(int)]
-    steps, _, rewards, failures = np.diff(marks, axis=0).T
-    scores = rewards / steps * expected_length(failures / steps, env.max_episode_length)
-    return np.column_stack([marks[1:, :2], scores]).tolist()
+        updates = lagging(env, cfg, iterations, lag) if lag else stock(env, cfg, iterations)
+        for done, _ in enumerate(updates, start=1):
+            if done not in marks:
+                continue
+            totals = np.array([done * batch, tally.rewards, tally.failures])
+            (steps, rewards, failures), before = totals - before, totals
+            (length,) = expected_length(np.array([failures / steps]), env.max_episode_length)
+            curve.append([done * batch, time.process_time() - began, rewards / steps * length])
+            if smoothed(curve)[-1, 2] >= target:
+                break
+    return curve
+
+
+def smoothed(points: list[list[float]]) -> np.ndarray:
+    """Average each score with the one before it."""
+    curve = np.array(points, dtype=float)
+    curve[1:, 2] = (curve[1:, 2] + curve[:-1, 2]) / 2
+    return curve
 
 
 def expected_length(failure_rate: np.ndarray, limit: int) -> np.ndarray:
@@ -235,12 +257,10 @@ def lagging(env: Any, cfg: dict[str, Any], iterations: int, lag: int) -> Iterato
 
 
 def read(folder: Path) -> dict[Setup, Curves]:
-    """Return the curves, with each score averaged with the one before it."""
     runs: dict[Setup, dict[str, list]] = defaultdict(lambda: defaultdict(list))
     for path in sorted(folder.glob("*.json")):
         run = json.loads(path.read_text())
-        curve = np.array(run["curve"])
-        curve[1:, 2] = (curve[1:, 2] + curve[:-1, 2]) / 2
+        curve = np.pad(smoothed(run["curve"]), ((0, POINTS - len(run["curve"])), (0, 0)), constant_values=np.nan)
         runs[Setup(**run["setup"] | {"widths": tuple(run["setup"]["widths"])})][run["arm"]].append(curve)
     return {setup: {arm: np.array(arms[arm]) for arm in ARMS if arm in arms} for setup, arms in runs.items()}
 
@@ -253,12 +273,20 @@ def iqm_interval(strata: list[np.ndarray]) -> tuple[float, float, float]:
     return trim_mean(np.hstack(strata), 0.25), low, high
 
 
+def final_score(curves: np.ndarray) -> float:
+    return curves[:, -1, 2].mean()
+
+
+def is_whole(curves: np.ndarray) -> bool:
+    return not np.isnan(curves).any()
+
+
 def savings(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
     """Return PPO's steps and seconds over an arm's, until each mean curve first reaches PPO's final score.
 
-    An arm that never reaches it saves a factor of 0.
+    An arm that never reaches it saves a factor of 0. Stopped runs have no mean curve, so their median counts.
     """
-    target = ppo.mean(0)[-1, 2]
+    target = final_score(ppo)
 
     def cost(mean: np.ndarray) -> np.ndarray:
         reached = np.flatnonzero(mean[:, 2] >= target)
@@ -267,7 +295,8 @@ def savings(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
         around = mean[max(reached[0] - 1, 0) : reached[0] + 1]
         return np.array([np.interp(target, around[:, 2], around[:, axis]) for axis in (0, 1)])
 
-    return cost(ppo.mean(0)) / cost(curves.mean(0))
+    needed = cost(curves.mean(0)) if is_whole(curves) else np.median([cost(curve) for curve in curves], axis=0)
+    return cost(ppo.mean(0)) / needed
 
 
 def normalized(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
@@ -281,8 +310,8 @@ def report(results: dict[Setup, Curves]) -> None:
     print("|---|---|---|---|---|---|---|---|")
     for setup, arms in results.items():
         for arm, curves in arms.items():
-            steps, seconds, _ = curves.mean(0)[-1]
-            score = summary([curves[:, -1, 2]])
+            steps, seconds, _ = np.nanmax(curves, axis=1).mean(0)
+            score = summary([curves[:, -1, 2]]) if is_whole(curves) else "stopped"
             saved = savings(curves, arms["ppo"]) if "ppo" in arms else [None, None]
             cells = [f"{setup.task}, {setup.config}", f"{steps:,.0f}", arm, len(curves), score, f"{seconds:.0f}"]
             print(f"| {' | '.join(map(str, cells + [factor(value) for value in saved]))} |")
@@ -293,8 +322,10 @@ def report(results: dict[Setup, Curves]) -> None:
         if included:
             scores = [normalized(arms[arm], arms["ppo"]) for arms in included]
             saved = np.median([savings(arms[arm], arms["ppo"]) for arms in included], axis=0)
-            score = summary(scores)
-            cells = [f"{split} ({len(included)})", arm, score, f"{min(map(np.mean, scores)):.2f}", *map(factor, saved)]
+            finals = ["stopped", ""]
+            if all(map(is_whole, scores)):
+                finals = [summary(scores), f"{min(map(np.mean, scores)):.2f}"]
+            cells = [f"{split} ({len(included)})", arm, *finals, *map(factor, saved)]
             print(f"| {' | '.join(cells)} |")
 
 
@@ -312,7 +343,7 @@ def draw(results: dict[Setup, Curves], path: Path) -> None:
     figure = Figure(figsize=(3.2 * len(results), 3), layout="constrained")
     for axes, (setup, arms) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         for arm, curves in arms.items():
-            steps, scores = curves[0, :, 0] / 1e6, curves[:, :, 2]
+            steps, scores = curves[:, :, 0].mean(0) / 1e6, curves[:, :, 2]
             colour = f"C{list(ARMS).index(arm)}"
             axes.plot(steps, scores.mean(0), label=arm, color=colour)
             axes.fill_between(steps, scores.min(0), scores.max(0), alpha=0.15, color=colour)

@@ -50,3 +50,21 @@ def test_a_second_call_trains_only_what_is_missing(suite, tmp_path, capsys, monk
     suite.main(tmp_path, arms=("ppo", "ours", "lag4"), plot=tmp_path / "curves.png", **small)
     assert first.stat().st_mtime_ns == written and len(list(tmp_path.iterdir())) == 4
     assert "| Pendulum-v1, host | 144 | lag4 | 1 |" in capsys.readouterr().out
+
+
+def test_runs_that_stopped_count_by_their_median(suite):
+    ppo = curve([0, 1, 2, 3, 4, 5])
+    stopped = [curve([0, 5, *[np.nan] * 4]), curve([0, 0, 5, *[np.nan] * 3]), curve([0] * 6)]
+    assert suite.savings(np.concatenate(stopped), ppo) == pytest.approx([2, 2])
+
+
+def test_an_arm_stops_at_its_first_point_with_ppos_final_score(suite, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(suite, "POINTS", 6)
+    small = {"tasks": ("Pendulum-v1",), "seeds": (1,), "gym_config": "host", "steps": 288, "envs": 2, "widths": (4,)}
+    suite.main(tmp_path / "whole", arms=("ppo", "ours"), **small)
+    suite.main(tmp_path / "stopped", arms=("ours", "ppo"), until_matched=True, **small)
+    ((whole,), (stopped,)) = (suite.read(tmp_path / name).values() for name in ("whole", "stopped"))
+    count = 1 + np.argmax(whole["ours"][0, :, 2] >= whole["ppo"][0, -1, 2])
+    assert stopped["ours"][0, :count, 2].tolist() == whole["ours"][0, :count, 2].tolist()
+    assert count < 6 and np.isnan(stopped["ours"][0, count:]).all()
+    assert f"| {48 * count} | ours | 1 | stopped |" in capsys.readouterr().out
