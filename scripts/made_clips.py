@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rl_ext.motion.clip import Clip
-from rl_ext.motion.footsteps import FPS
+from rl_ext.motion.footsteps import FPS, smoothstep
 from rl_ext.motion.retarget.kinematics import Kinematics
 from rl_ext.sim.robot import Robot
 from rl_ext.tasks.robots import load_robot
@@ -16,6 +16,11 @@ FASTEST = 14.0  # rad/s, of any joint.
 WAIST = ((-0.5, -0.25, -0.2), (0.5, 0.25, 0.3))
 LEFT_ARM = ((-1.8, 0.0, -0.6, -1.0, -0.5, -0.3, -0.3), (0.6, 1.4, 0.6, 0.8, 0.5, 0.3, 0.3))
 MIRROR_ARM = np.array([1, -1, -1, 1, -1, 1, -1])
+
+
+def ramps_over(times: np.ndarray) -> Callable[[float, float], np.ndarray]:
+    """Return a function of a beginning and a duration, in seconds, that goes smoothly from 0 to 1 in that time."""
+    return lambda begin, seconds: smoothstep((times - begin) / seconds)
 
 
 def upper_bodies(rng: np.random.Generator, count: int) -> np.ndarray:

@@ -4,12 +4,12 @@ Motion capture of daily life has little of this, so a tracker that knows only th
 """
 
 import numpy as np
-from made_clips import is_too_fast, passes_through_itself, upper_bodies, write_clips
+from made_clips import is_too_fast, passes_through_itself, ramps_over, upper_bodies, write_clips
 from scipy.interpolate import PchipInterpolator
 from scipy.ndimage import gaussian_filter1d, maximum_filter1d
 from scipy.spatial.transform import Rotation
 
-from rl_ext.motion.footsteps import FPS, pendulum_path, rotate, smoothstep
+from rl_ext.motion.footsteps import FPS, pendulum_path, rotate
 from rl_ext.motion.walking import centre_of_mass, legs_of, place_feet
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
@@ -27,13 +27,11 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     gaps = rng.uniform(*(0.22, 0.42) if is_kick else (0.4, 1.0), rng.integers(3, 5 if is_kick else 6))
     knots = LIFT_OFF + np.r_[0, gaps.cumsum()]
     times = np.arange(round((knots[-1] + 1.2) * FPS)) / FPS
+    ramp = ramps_over(times)
 
     def through(first: np.ndarray, middle: np.ndarray, last: np.ndarray) -> np.ndarray:
         path = PchipInterpolator(knots, np.vstack([first, middle, last]))(times.clip(knots[0], knots[-1]))
         return gaussian_filter1d(path, 0.04 * FPS, axis=0)
-
-    def ramp(begin: float, seconds: float) -> np.ndarray:
-        return smoothstep((times - begin) / seconds)
 
     keys = rng.uniform(*RAISED_LEG, (len(gaps) - 1, 6))
     if is_kick:

@@ -4,11 +4,11 @@ Motion capture of daily life has few jumps, and a person's are often higher than
 """
 
 import numpy as np
-from made_clips import is_too_fast, passes_through_itself, upper_bodies, write_clips
+from made_clips import is_too_fast, passes_through_itself, ramps_over, upper_bodies, write_clips
 from scipy.interpolate import CubicHermiteSpline, PchipInterpolator
 from scipy.spatial.transform import Rotation
 
-from rl_ext.motion.footsteps import FPS, pendulum_path, rotate, smoothstep
+from rl_ext.motion.footsteps import FPS, pendulum_path, rotate
 from rl_ext.motion.walking import centre_of_mass, legs_of, place_feet
 from rl_ext.sim.kinematics import forward_kinematics
 from rl_ext.sim.robot import Robot
@@ -27,9 +27,7 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     landings = take_offs + flights
     end = landings[-1] + push + 1.2
     times = np.arange(round(end * FPS)) / FPS
-
-    def ramp(begin: float, seconds: float) -> np.ndarray:
-        return smoothstep((times - begin) / seconds)
+    ramp = ramps_over(times)
 
     speeds = FALL * flights / 2
     depths = 0.6 * push * speeds
