@@ -22,7 +22,7 @@ from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, 
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import Settings, parts_of_rollout, resolve, warn_of_unused
+from rl_ext.algorithms.settings import Settings, parts_of_rollout, resolve, warn_of_unused, with_lam_power
 from rl_ext.algorithms.targets import Targets
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
@@ -73,8 +73,6 @@ class PPOVtrace(PPO):
         self._data_stats: Tensors = {}
         checks.check_actor(self, self._is_discrete)
         self._configure(settings)
-        if self._parts > 1 and ours.get("lam_power") is None:  # The parts already cut the trace.
-            self._configure(replace(settings, lam_power=1.0))
         warn_of_unused(Settings(**ours), self._adapts_rate)
         assert actor.distribution is not None
         sample_without_waiting(actor.distribution)
@@ -221,10 +219,10 @@ class PPOVtrace(PPO):
         return resumes
 
     def _configure(self, settings: Settings) -> None:
-        self.settings = settings
         steps, envs = self._rollout_steps, self.storage.num_envs
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
         self._parts = parts = parts_of_rollout(settings, steps, self.num_mini_batches, self._is_recurrent)
+        self.settings = settings = with_lam_power(settings, parts)
         self._learned_parts: list[Tensors] = []  # The metrics of each part of the present rollout.
         # To the buffer each part is a rollout. It keeps the newest, and the whole rollouts before that.
         self.storage = RolloutBuffer(steps // parts, envs, 1 + parts * (self.replay_rollouts - 1), self.device)

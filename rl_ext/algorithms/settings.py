@@ -20,8 +20,9 @@ AS_IN_PPO: dict[str, Any] = {
     "scale_critic": False,
     "updates_per_rollout": 1,
 }
-WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "lam_power": 2.0, "hold_critic_rate": True, "scale_critic": True}
+WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "hold_critic_rate": True, "scale_critic": True}
 
+_LAM_POWER_WITH_REPLAY = 2.0
 _MOST_UPDATES_PER_ROLLOUT = 8
 _SHORTEST_PART = 32  # Steps. A shorter one cuts the trace of the usual `lam`.
 
@@ -127,6 +128,11 @@ def parts_of_rollout(settings: Settings, steps: int, minibatches: int, is_recurr
         f"and its {minibatches} minibatches.",
     )
     return settings.updates_per_rollout
+
+
+def with_lam_power(settings: Settings, parts: int) -> Settings:
+    """Fill in the default that `resolve` leaves open with replay. Parts of a rollout already cut the trace."""
+    return replace(settings, lam_power=settings.lam_power or (_LAM_POWER_WITH_REPLAY if parts == 1 else 1.0))
 
 
 def warn_of_unused(given: Settings, adapts_rate: bool) -> None:

@@ -84,19 +84,6 @@ def test_a_learner_keeps_its_rollouts_when_a_collector_cuts_them_otherwise():
     assert learner.alg.storage.kept == 2
 
 
-def test_the_faults_of_all_parts_are_counted():
-    runner = make_runner(steps=64)
-    step = runner.env.step
-
-    def with_a_nan(actions):
-        obs, rewards, dones, extras = step(actions)
-        return obs, rewards.index_fill(0, torch.tensor(0), torch.nan), dones, extras
-
-    runner.env.step = with_a_nan
-    with pytest.warns(UserWarning, match="NaN or infinite rewards"):
-        assert train(runner, 1)[1]["Policy/non_finite_rewards"] == 64
-
-
 @pytest.mark.parametrize(
     ("parts", "cause"), [(4, "divide both the 8 steps"), (0, "whole number"), (1.5, "whole number")]
 )

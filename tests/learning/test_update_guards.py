@@ -13,6 +13,13 @@ from rl_ext.algorithms.losses import clipped_surrogate
 WAITS = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "normal.", "multinomial", "equal")
 
 
+class Faulty(PointEnv):
+    def step(self, actions):
+        obs, rewards, dones, extras = super().step(actions)
+        rewards[0] = torch.nan
+        return obs, rewards, dones, extras
+
+
 class WaitRecorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -101,12 +108,6 @@ def test_an_infinite_group_stops_only_the_normalisers_that_read_it(critic_reads_
 
 @pytest.mark.parametrize("options", [{}, {"estimator": "monte_carlo"}, {"normalize_returns": True}])
 def test_a_nan_reward_in_every_rollout_is_reported_and_learning_goes_on(options):
-    class Faulty(PointEnv):
-        def step(self, actions):
-            obs, rewards, dones, extras = super().step(actions)
-            rewards[0] = torch.nan
-            return obs, rewards, dones, extras
-
     runner = make_runner(Faulty(), **options)
     before = runner.alg.actor.mlp[0].weight.clone()
     with pytest.warns(UserWarning, match="NaN or infinite rewards"):
@@ -114,6 +115,11 @@ def test_a_nan_reward_in_every_rollout_is_reported_and_learning_goes_on(options)
     assert (metrics["Policy/non_finite_rewards"], metrics["Optimizer/skipped_steps"]) == (8, 0)
     assert not runner.alg.storage.fields["advantages"][:, 0].any()
     assert flat_weights(runner).isfinite().all() and not torch.equal(runner.alg.actor.mlp[0].weight, before)
+
+
+def test_the_faults_of_all_parts_of_a_rollout_are_counted():
+    with pytest.warns(UserWarning, match="NaN or infinite rewards"):
+        assert train(make_runner(Faulty(), steps=64), 1)[1]["Policy/non_finite_rewards"] == 64
 
 
 def train_rank(rank, folder):
