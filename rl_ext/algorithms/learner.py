@@ -29,7 +29,8 @@ class Learner:
         # Tensors, so that such a graph sees them change.
         self.entropy_coef = torch.zeros((), device=ppo.device)
         self.value_clip = torch.zeros((), device=ppo.device)
-        self._clipped = [list(ppo.actor.parameters()), list(ppo.critic.parameters())]
+        self._actor: list[Tensor] = list(ppo.actor.parameters())
+        self._clipped = [self._actor, list(ppo.critic.parameters())]
         self._critic_body, self._critic_head = _own_parameters(ppo.critic, ppo.actor)
         self._rnd_parameters = list(ppo.rnd.predictor.parameters()) if ppo.rnd else []
         self._optimizers = [ppo.optimizer, *([ppo.rnd.optimizer] if ppo.rnd else [])]
@@ -49,12 +50,16 @@ class Learner:
         return {name: value.detach().float() for name, value in metrics.items()}
 
     @torch.no_grad()
-    def step(self, critic_factor: float, head_factor: float) -> None:
-        """Step the optimisers, with the critic at a multiple of the rate, and its last layer at a multiple of that.
+    def step(self, actor_factor: float, critic_factor: float, head_factor: float) -> None:
+        """Step the optimisers, with each model at a multiple of the rate, and the critic's last layer at one of that.
 
         Those steps are stretched afterwards, so the optimiser's state keeps stock PPO's layout.
         """
-        parts = ((self._critic_body, critic_factor), (self._critic_head, critic_factor * head_factor))
+        parts = (
+            (self._actor, actor_factor),
+            (self._critic_body, critic_factor),
+            (self._critic_head, critic_factor * head_factor),
+        )
         stretched = [(part, [p.clone() for p in part], factor) for part, factor in parts if part and factor != 1]
         for optimizer in self._optimizers:
             optimizer.step()

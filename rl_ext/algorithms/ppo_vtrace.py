@@ -20,7 +20,7 @@ from rl_ext.algorithms.gaussian import sample_without_waiting
 from rl_ext.algorithms.learner import Learner, mean_of_finite, over_parts
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
-from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share
+from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share, guarded_kl
 from rl_ext.algorithms.sequences import clone_state, state_entries
 from rl_ext.algorithms.settings import Settings, parts_of_rollout, resolve, warn_of_unused, with_lam_power
 from rl_ext.algorithms.targets import Targets
@@ -181,6 +181,8 @@ class PPOVtrace(PPO):
         self.rates.updates += 1
         self.rates.last_kl = numbers["Policy/kl"] * self._parts
         stats = {"Optimizer/learning_rate": self.learning_rate, **{k: v for k, v in numbers.items() if "/" in k}}
+        if self._guards_kl:
+            stats["Optimizer/actor_share"] = self.rates.kl_factor
         if self.rnd:
             stats["Rnd/rnd_weight"] = self.rnd.weight
         return compat.update_result({k: v for k, v in numbers.items() if "/" not in k}, stats)
@@ -239,7 +241,7 @@ class PPOVtrace(PPO):
     @torch.inference_mode(False)  # All but a rollout's last part end while the runner collects.
     @torch.enable_grad()
     def _learn_from_part(self) -> None:
-        if self.settings.moves_rate and not self._learned_parts:
+        if (self.settings.moves_rate or self._guards_kl) and not self._learned_parts:
             self._follow_rate_rules()
         metrics = {**self._learn(), **self._data_stats}
         metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
@@ -252,13 +254,14 @@ class PPOVtrace(PPO):
         learner, history = self.learner, []
         learner.entropy_coef.fill_(self.entropy_coef)
         learner.value_clip.fill_(self.clip_param * self._targets.spread)
+        actor_factor = self.rates.kl_factor if self._guards_kl else 1.0
         for rows in self._minibatches():
             metrics = learner.gradient_fn(rows)
             history.append(torch.stack(list(metrics.values())))
             if self._adapts_rate:
                 self._adapt_rate(metrics["Policy/kl"])
             if not learner.on_host or metrics["finite"]:
-                learner.step(self._critic_factor(), self._targets.spread)
+                learner.step(actor_factor, self._critic_factor(), self._targets.spread)
         return mean_of_finite(history, list(metrics))
 
     def _minibatches(self) -> Iterator[Tensor]:
@@ -282,6 +285,10 @@ class PPOVtrace(PPO):
     @property
     def _adapts_rate(self) -> bool:
         return self.schedule == "adaptive" and self.desired_kl is not None
+
+    @property
+    def _guards_kl(self) -> bool:
+        return bool(self.settings.guard_kl) and not self._adapts_rate and self.settings.max_kl is None
 
     @property
     def _clip(self) -> float:
@@ -310,12 +317,15 @@ class PPOVtrace(PPO):
             length = settings.anneal_iterations or self._max_iterations
             require(length or settings.final_rate == 1, "final_rate needs the run's length. Set anneal_iterations.")
             progress = rates.updates / length if length and settings.final_rate != 1 else 0.0
-        rates.limit_kl(settings.max_kl or math.inf, progress)
+        limit = guarded_kl(self.clip_param, self._parts) if self._guards_kl else settings.max_kl
+        rates.limit_kl(limit or math.inf, progress)
         if self.is_multi_gpu:
             shared = torch.tensor(rates.kl_factor, device=self.device)
             torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
             rates.kl_factor = shared.item()
-        self._use_rate(self._configured_rate * annealed_share(settings.final_rate, progress) * rates.kl_factor)
+        if settings.moves_rate:  # The guard alone leaves the rate to a host's own scheduler.
+            share = annealed_share(settings.final_rate, progress) * (1 if self._guards_kl else rates.kl_factor)
+            self._use_rate(self._configured_rate * share)
 
     def _critic_factor(self) -> float:
         """Return the critic's rate over the actor's."""

@@ -7,6 +7,8 @@ from rl_ext.algorithms.settings import RateSettings
 _ADAPTIVE_STEP, _LOWEST_RATE, _HIGHEST_RATE = 1.5, 1e-5, 1e-2  # rsl_rl's.
 _KL_LIMIT_STEP, _LOWEST_KL_FACTOR = 1.03, 0.02
 _BOOST_UPDATES = 130  # A fast critic speeds up the start, and after that costs accuracy.
+# In squared clips. Half is the KL of ratios that deviate by the clip. Whole rollouts get as much as the adaptive rate.
+_GUARDED_KL_IN_PARTS, _GUARDED_KL = 0.5, 1.5
 
 
 def adapted_rate(rate: float, kl: float, desired_kl: float) -> float:
@@ -16,6 +18,11 @@ def adapted_rate(rate: float, kl: float, desired_kl: float) -> float:
     if 0 < kl < desired_kl / 2:
         return min(rate * _ADAPTIVE_STEP, _HIGHEST_RATE)
     return rate
+
+
+def guarded_kl(clip_param: float, parts: int) -> float:
+    """Return the most KL that `guard_kl` allows a rollout's updates in sum."""
+    return clip_param**2 * (_GUARDED_KL if parts == 1 else _GUARDED_KL_IN_PARTS)
 
 
 def annealed_share(final_rate: float, progress: float) -> float:
@@ -29,7 +36,7 @@ class RateState:
 
     updates: int = 0
     kl_factor: float = 1.0
-    """The share of the rate that `max_kl` leaves."""
+    """The share of the rate that `max_kl` leaves, or of the actor's steps that `guard_kl` does."""
     last_kl: float | None = None
     """Of the latest update."""
 

@@ -18,9 +18,10 @@ AS_IN_PPO: dict[str, Any] = {
     "lam_power": 1.0,
     "hold_critic_rate": False,
     "scale_critic": False,
+    "guard_kl": False,
     "updates_per_rollout": 1,
 }
-WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "hold_critic_rate": True, "scale_critic": True}
+WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "hold_critic_rate": True, "scale_critic": True, "guard_kl": True}
 
 _LAM_POWER_WITH_REPLAY = 2.0
 _MOST_UPDATES_PER_ROLLOUT = 8
@@ -65,6 +66,8 @@ class Settings(RateSettings):
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None
     """The value clip and the critic's last layer's rate grow with the returns' deviation. None is True with replay."""
+    guard_kl: bool | None = None
+    """At a fixed rate with no `max_kl`, slow the actor while its updates outrun the clip. None is True with replay."""
     updates_per_rollout: int | None = None
     """Learn after each of so many parts of a rollout, in no more gradient steps. None cuts long ones, with replay."""
     weight_cap: float = 2.0
@@ -144,6 +147,7 @@ def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
         ),
         "estimator='group'": (given.estimator == "group", ("group_size", "diversity_power", "diversity_obs")),
         "schedule='adaptive'": (adapts_rate, ("kl_scale", "hold_critic_rate")),
+        "schedule='fixed' and max_kl=None": (not adapts_rate and given.max_kl is None, ("guard_kl",)),
         "use_critic=True": (given.use_critic, ("critic_boost", "scale_critic")),
         "final_rate or max_kl": (given.moves_rate, ("anneal_iterations",)),
     }

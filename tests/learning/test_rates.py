@@ -62,6 +62,36 @@ def test_the_critics_boost_equals_a_parameter_group_at_a_fading_rate(models):
     torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_the_guard_slows_the_actor_alone_and_keeps_a_rate_that_the_host_sets(optimizer):
+    outrun = {"clip_param": 1e-5, "optimizer": optimizer, **FIXED}
+    ours, oracle = make_runner(**outrun), make_runner(guard_kl=False, **outrun)
+    give_own_rate(oracle, set(oracle.alg.actor.parameters()), 0.0)
+    for done, rate in enumerate((0.01, 0.02, 0.005)):
+        ours.alg.optimizer.param_groups[0]["lr"] = oracle.alg.optimizer.param_groups[0]["lr"] = rate
+        oracle.alg.optimizer.param_groups[1]["lr"] = rate / 1.03**done
+        for runner in (oracle, ours):
+            torch.manual_seed(1)
+            stats = train(runner, 1)[1]
+        assert stats["Optimizer/actor_share"] == pytest.approx(1.03**-done)
+    torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
+
+
+@pytest.mark.parametrize(("steps", "limit"), [(24, 0.06), (64, 0.02)])
+@pytest.mark.parametrize(("times_the_limit", "share"), [(0.99, 1), (1.01, 1 / 1.03)])
+def test_the_guard_begins_at_a_kl_that_follows_the_clip(steps, limit, times_the_limit, share):
+    runner = make_runner(steps=steps, clip_param=0.2, **FIXED)
+    runner.alg.rates.last_kl = limit * times_the_limit
+    assert train(runner, 1)[1]["Optimizer/actor_share"] == pytest.approx(share)
+
+
+@pytest.mark.parametrize("other_rule", [{"schedule": "adaptive"}, {"schedule": "fixed", "max_kl": 1.0}])
+def test_the_guard_gives_way_to_another_rule(other_rule):
+    with pytest.warns(UserWarning, match="guard_kl has no effect"):
+        runner = make_runner(guard_kl=True, **other_rule)
+    assert "Optimizer/actor_share" not in train(runner, 1)[1]
+
+
 def test_under_replay_the_adaptive_rate_aims_at_three_times_desired_kl():
     scaled = make_runner(desired_kl=0.001)
     scaled_rates = rates(scaled, 4)

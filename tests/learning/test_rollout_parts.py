@@ -32,7 +32,7 @@ def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip_and_with_a_
     monkeypatch.setattr(rates, "_BOOST_UPDATES", math.inf)  # critic_boost then lasts.
 
     def trained(iterations, **changes):
-        changes |= {"schedule": "fixed", "optimizer": optimizer, "use_clipped_value_loss": False}
+        changes |= {"schedule": "fixed", "optimizer": optimizer, "use_clipped_value_loss": False, "guard_kl": False}
         runner = make_runner(PointEnv(final_obs=True), **changes)
         train(runner, iterations)
         return flat_weights(runner)
