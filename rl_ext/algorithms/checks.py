@@ -26,6 +26,14 @@ def check_schedule(schedule: str, settings: Settings) -> None:
     )
 
 
+def check_parts(parts: int, steps: int, minibatches: int) -> None:
+    require(
+        steps % parts == 0 and minibatches % parts == 0,
+        f"updates_per_rollout={parts} must divide both the {steps} steps of a rollout "
+        f"and its {minibatches} minibatches.",
+    )
+
+
 def check_batches(ppo: PPO, parts: int, is_recurrent: bool) -> None:
     require(ppo.num_learning_epochs >= 1, f"num_learning_epochs must be at least 1, got {ppo.num_learning_epochs}.")
     unit = "environments" if is_recurrent else "steps"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, 
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share, guarded_kl
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import Settings, parts_of_rollout, resolve, warn_of_unused, with_lam_power
+from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
 from rl_ext.algorithms.targets import Targets
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
@@ -162,10 +162,9 @@ class PPOVtrace(PPO):
         """In place of collecting and `compute_returns`, take the newest rollout that another copy has finished."""
         require(self.settings.estimator == "vtrace", "Only estimator='vtrace' can learn from another policy's rollout.")
         parts = self._rollout_steps // source.num_transitions_per_env
-        if parts != self._parts:
-            is_open = self.settings.updates_per_rollout is None and not self.storage.finished
-            require(is_open, f"The collector cuts a rollout in {parts}. Give it updates_per_rollout={self._parts}.")
-            self._configure(replace(self.settings, updates_per_rollout=parts))
+        require(
+            parts == self._parts, f"The collector cuts a rollout in {parts}. Give it updates_per_rollout={self._parts}."
+        )
         require(source.kept >= parts, "The collector must keep a whole rollout. Give it updates_per_rollout=1.")
         for age in reversed(range(parts)):
             self.storage.append(source, age)
@@ -223,8 +222,9 @@ class PPOVtrace(PPO):
     def _configure(self, settings: Settings) -> None:
         steps, envs = self._rollout_steps, self.storage.num_envs
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
-        self._parts = parts = parts_of_rollout(settings, steps, self.num_mini_batches, self._is_recurrent)
-        self.settings = settings = with_lam_power(settings, parts)
+        self.settings = settings
+        self._parts = parts = settings.updates_per_rollout
+        checks.check_parts(parts, steps, self.num_mini_batches)
         self._learned_parts: list[Tensors] = []  # The metrics of each part of the present rollout.
         # To the buffer each part is a rollout. It keeps the newest, and the whole rollouts before that.
         self.storage = RolloutBuffer(steps // parts, envs, 1 + parts * (self.replay_rollouts - 1), self.device)

@@ -24,8 +24,6 @@ AS_IN_PPO: dict[str, Any] = {
 WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "hold_critic_rate": True, "scale_critic": True, "guard_kl": True}
 
 _LAM_POWER_WITH_REPLAY = 2.0
-_MOST_UPDATES_PER_ROLLOUT = 8
-_SHORTEST_PART = 32  # Steps. A shorter one cuts the trace of the usual `lam`.
 
 
 @dataclass(kw_only=True)
@@ -68,8 +66,8 @@ class Settings(RateSettings):
     """The value clip and the critic's last layer's rate grow with the returns' deviation. None is True with replay."""
     guard_kl: bool | None = None
     """At a fixed rate with no `max_kl`, slow the actor while its updates outrun the clip. None is True with replay."""
-    updates_per_rollout: int | None = None
-    """Learn after each of so many parts of a rollout, in no more gradient steps. None cuts long ones, with replay."""
+    updates_per_rollout: int = 1
+    """Learn after each of so many parts of a rollout, in no more gradient steps. For short runs."""
     weight_cap: float = 2.0
     """Cap on a stale sample's importance weight in the policy loss."""
     vtrace_correction: bool = True
@@ -112,30 +110,12 @@ def resolve(settings: Settings) -> Settings:
         settings.use_critic or not settings.normalize_returns,
         "normalize_returns scales the critic's targets, so it needs use_critic=True.",
     )
-    defaults = WITH_REPLAY if replay > 1 else AS_IN_PPO
+    lam_power = _LAM_POWER_WITH_REPLAY if settings.updates_per_rollout == 1 else 1.0  # Parts already cut the trace.
+    defaults = WITH_REPLAY | {"lam_power": lam_power} if replay > 1 else AS_IN_PPO
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     settings = replace(settings, replay_rollouts=replay, refresh_targets=refresh, **unset)
     _check_limits(settings)
     return settings
-
-
-def parts_of_rollout(settings: Settings, steps: int, minibatches: int, is_recurrent: bool) -> int:
-    """Return how many updates a rollout of `steps` gets. They share its steps and each epoch's minibatches equally."""
-    shared = math.gcd(steps, minibatches)
-    if settings.updates_per_rollout is None:
-        most = 1 if is_recurrent else min(_MOST_UPDATES_PER_ROLLOUT, steps // _SHORTEST_PART)
-        return max((parts for parts in range(1, most + 1) if shared % parts == 0), default=1)
-    require(
-        shared % settings.updates_per_rollout == 0,
-        f"updates_per_rollout={settings.updates_per_rollout} must divide both the {steps} steps of a rollout "
-        f"and its {minibatches} minibatches.",
-    )
-    return settings.updates_per_rollout
-
-
-def with_lam_power(settings: Settings, parts: int) -> Settings:
-    """Fill in the default that `resolve` leaves open with replay. Parts of a rollout already cut the trace."""
-    return replace(settings, lam_power=settings.lam_power or (_LAM_POWER_WITH_REPLAY if parts == 1 else 1.0))
 
 
 def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
@@ -162,8 +142,7 @@ def _check_limits(settings: Settings) -> None:
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{name} must be finite and above 0, got {value}.")
     parts = settings.updates_per_rollout
-    is_whole = parts is None or (isinstance(parts, int) and parts >= 1)
-    require(is_whole, f"updates_per_rollout must be a whole number from 1, got {parts}.")
+    require(isinstance(parts, int) and parts >= 1, f"updates_per_rollout must be a whole number from 1, got {parts}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
     require(
         0 < settings.c_bar <= settings.rho_bar,

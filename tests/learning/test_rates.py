@@ -77,10 +77,10 @@ def test_the_guard_slows_the_actor_alone_and_keeps_a_rate_that_the_host_sets(opt
     torch.testing.assert_close(flat_weights(ours), flat_weights(oracle))
 
 
-@pytest.mark.parametrize(("steps", "limit"), [(24, 0.06), (64, 0.02)])
+@pytest.mark.parametrize(("parts", "limit"), [(1, 0.06), (2, 0.02)])
 @pytest.mark.parametrize(("times_the_limit", "share"), [(0.99, 1), (1.01, 1 / 1.03)])
-def test_the_guard_begins_at_a_kl_that_follows_the_clip(steps, limit, times_the_limit, share):
-    runner = make_runner(steps=steps, clip_param=0.2, **FIXED)
+def test_the_guard_begins_at_a_kl_that_follows_the_clip(parts, limit, times_the_limit, share):
+    runner = make_runner(steps=64, updates_per_rollout=parts, clip_param=0.2, **FIXED)
     runner.alg.rates.last_kl = limit * times_the_limit
     assert train(runner, 1)[1]["Optimizer/actor_share"] == pytest.approx(share)
 

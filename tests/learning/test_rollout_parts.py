@@ -7,24 +7,7 @@ import torch
 from toy_envs import PointEnv, collect, flat_weights, make_runner, train, update
 
 from rl_ext.algorithms import rates
-from rl_ext.algorithms.settings import Settings, parts_of_rollout
 from rl_ext.errors import UsageError
-
-
-@pytest.mark.parametrize(
-    ("steps", "minibatches", "is_recurrent", "parts"),
-    [
-        (24, 4, False, 1),
-        (64, 4, False, 2),
-        (256, 32, False, 8),
-        (2048, 32, False, 8),
-        (256, 6, False, 2),
-        (256, 1, False, 1),
-        (256, 32, True, 1),
-    ],
-)
-def test_only_long_rollouts_are_cut(steps, minibatches, is_recurrent, parts):
-    assert parts_of_rollout(Settings(), steps, minibatches, is_recurrent) == parts
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "soap"])
@@ -37,35 +20,36 @@ def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip_and_with_a_
         train(runner, iterations)
         return flat_weights(runner)
 
-    whole = trained(3, steps=128, num_mini_batches=8, clip_param=0.04)
+    whole = trained(3, steps=128, num_mini_batches=8, clip_param=0.04, updates_per_rollout=4)
     short = trained(12, steps=32, num_mini_batches=2, clip_param=0.02, replay_rollouts=5, lam_power=1, critic_boost=4)
     torch.testing.assert_close(whole, short, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("steps", "given", "power"), [(24, None, 2), (64, None, 1), (64, 2, 2)])
-def test_parts_keep_the_whole_lam_and_the_whole_value_clip(steps, given, power):
-    runner = make_runner(steps=steps, lam_power=given, clip_param=0.3, scale_critic=False)
+@pytest.mark.parametrize(("parts", "given", "power"), [(1, None, 2), (2, None, 1), (2, 2, 2)])
+def test_parts_keep_the_whole_lam_and_the_whole_value_clip(parts, given, power):
+    runner = make_runner(steps=64, updates_per_rollout=parts, lam_power=given, clip_param=0.3, scale_critic=False)
     train(runner, 1)
     assert runner.alg.settings.lam_power == power and runner.alg.learner.value_clip == pytest.approx(0.3)
 
 
 def test_the_stock_runner_takes_as_many_gradient_steps_as_with_ppo(tmp_path):
-    runner = make_runner(steps=64, num_mini_batches=4, log_dir=str(tmp_path))
+    runner = make_runner(steps=64, num_mini_batches=4, updates_per_rollout=2, log_dir=str(tmp_path))
     runner.learn(2)
     assert runner.alg.storage.finished == 4 and runner.alg.rates.updates == 2
     assert {int(state["step"]) for state in runner.alg.optimizer.state.values()} == {2 * 3 * 4}
 
 
-def test_without_replay_a_long_rollout_waits_for_its_update():
-    runner = make_runner(steps=128, num_mini_batches=4, replay_rollouts=1)
+@pytest.mark.parametrize("replay", [1, None])
+def test_by_default_a_long_rollout_waits_for_its_update(replay):
+    runner = make_runner(steps=128, num_mini_batches=4, replay_rollouts=replay)
     before = flat_weights(runner)
     collect(runner)
     assert torch.equal(flat_weights(runner), before)
 
 
-@pytest.mark.parametrize(("collectors", "parts"), [(None, 2), (1, 1)])
-def test_a_learner_takes_all_of_a_collectors_rollout(collectors, parts):
-    collector, learner = make_runner(steps=64, updates_per_rollout=collectors), make_runner(steps=64)
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_learner_takes_all_of_a_collectors_rollout(parts):
+    collector, learner = (make_runner(steps=64, updates_per_rollout=parts) for _ in range(2))
     steps = collect(collector, finish=False)
     collector.alg.storage.finish(steps[-1]["next"])
     learner.alg.add_rollout(collector.alg.storage)
@@ -76,7 +60,7 @@ def test_a_learner_takes_all_of_a_collectors_rollout(collectors, parts):
 
 
 def test_a_learner_keeps_its_rollouts_when_a_collector_cuts_them_otherwise():
-    collector, learner = make_runner(steps=64, updates_per_rollout=1), make_runner(steps=64)
+    collector, learner = make_runner(steps=64), make_runner(steps=64, updates_per_rollout=2)
     train(learner, 1)
     collect(collector)
     with pytest.raises(UsageError, match="Give it updates_per_rollout=2"):
@@ -85,7 +69,8 @@ def test_a_learner_keeps_its_rollouts_when_a_collector_cuts_them_otherwise():
 
 
 @pytest.mark.parametrize(
-    ("parts", "cause"), [(4, "divide both the 8 steps"), (0, "whole number"), (1.5, "whole number")]
+    ("parts", "cause"),
+    [(3, "divide both the 8 steps"), (4, "and its 2 minibatches"), (0, "whole number"), (1.5, "whole number")],
 )
 def test_parts_that_do_not_fit_are_refused(parts, cause):
     with pytest.raises(UsageError, match=cause):
