@@ -1,6 +1,7 @@
 """Write clips of a G1 that kicks, balances and pivots on one leg. Usage: make_balances.py FOLDER COUNT
 
 Motion capture of daily life has little of this, so a tracker that knows only that puts a raised foot down too soon.
+Most are off their balance, as retargeted clips are: a person's hips are narrower, and need less of a shift to the side.
 """
 
 import numpy as np
@@ -17,6 +18,7 @@ from rl_ext.sim.robot import Robot
 LIFT_OFF = 1.1  # s
 # The raised leg is the left one: its hip's pitch, roll and yaw, its knee, and its ankle's pitch and roll.
 RAISED_LEG = ((-2.1, 0.0, -0.4, 0.1, -0.4, -0.1), (0.7, 1.3, 0.9, 1.9, 0.4, 0.1))
+OFF_BALANCE = ((-0.04, -0.02), (0.09, 0.14))  # m from the standing foot, forwards and towards the raised leg.
 SHORTER_LEG = np.array([-4.0, 0.0, 0.0, 8.0, -4.0, 0.0])  # rad for each metre.
 FOLDED_LEG = np.array([-0.8, 0.2, 0.0, 1.5, -0.3, 0.0])
 
@@ -38,6 +40,7 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
         keys[rng.integers(len(keys)), [0, 3]] = rng.uniform((-2.1, 0.1), (-0.9, 0.6))
     # The trunk leans away from the leg.
     leans = rng.uniform(0, 0.45) * np.c_[keys[:, 0].clip(max=0) / 2 + 3 * keys[:, 0].clip(min=0), keys[:, 1]]
+    leans[:, 1] += rng.uniform(0, 0.3)
     tilt = through(np.zeros(2), leans + rng.uniform(-0.1, 0.1, leans.shape), np.zeros(2))
     turn = rng.choice([0.3, 1.0]) * rng.uniform(-3, 3) * gaps.sum()
     yaw = turn * ramp(knots[0] - 0.1, gaps.sum() + 0.1)
@@ -48,8 +51,8 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     carriage = upper_bodies(rng, len(knots))
     qpos[:, 7 + 12 :] += ramp(0, 0.8)[:, None] * through(carriage[0], carriage[1:-1], carriage[-1])
     before, after = rng.uniform((-0.38, 0.14), (0.38, 0.46), (2, 2))  # From the right foot to the left.
-    crouches = rng.uniform(-0.005, rng.choice([0.03, 0.13]), (len(knots), 1))
-    crouches[[0, -1], 0] += 0.01 + 0.45 * np.square([before, after]).sum(1)  # So that both feet reach the floor.
+    crouches = rng.uniform(-0.03, rng.choice([0.0, 0.1], p=[0.7, 0.3]), (len(knots), 1))
+    crouches[[0, -1], 0] += 0.025 + 0.45 * np.square([before, after]).sum(1)  # So that both feet reach the floor.
     qpos[:, 2:3] -= (times > 0)[:, None] * through(crouches[0], crouches[1:-1], crouches[-1])
 
     legs = legs_of(g1)
@@ -59,6 +62,7 @@ def random_clip(rng: np.random.Generator, g1: Robot) -> np.ndarray | None:
     shift = rng.uniform(0.12, 0.4)  # s, in which the weight goes from both feet to one.
     on_one = ramp(knots[0] - shift, shift) - ramp(knots[-1], shift)
     pressure = (1 - on_one[:, None]) * feet[:, 0, :2] / 2 + rotate(np.array([0.03, 0.0]), yaw)
+    pressure += on_one[:, None] * rotate(rng.uniform(*OFF_BALANCE), yaw)
     raised = (ramp(knots[0] - 0.03, 0.28) - ramp(knots[-1] - 0.25, 0.28))[:, None]
     free_leg = through(FOLDED_LEG, keys, FOLDED_LEG)
     qpos[:, :2] = pressure
