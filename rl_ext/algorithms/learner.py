@@ -30,7 +30,7 @@ class Learner:
         self.entropy_coef = torch.zeros((), device=ppo.device)
         self.value_clip = torch.zeros((), device=ppo.device)
         self._actor: list[Tensor] = list(ppo.actor.parameters())
-        self._clipped = [self._actor, list(ppo.critic.parameters())]
+        self._clipped: list[list[Tensor]] = [self._actor, list(ppo.critic.parameters())]
         self._critic_body, self._critic_head = _own_parameters(ppo.critic, ppo.actor)
         self._rnd_parameters = list(ppo.rnd.predictor.parameters()) if ppo.rnd else []
         self._optimizers = [ppo.optimizer, *([ppo.rnd.optimizer] if ppo.rnd else [])]

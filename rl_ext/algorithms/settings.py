@@ -111,7 +111,7 @@ def resolve(settings: Settings) -> Settings:
         "normalize_returns scales the critic's targets, so it needs use_critic=True.",
     )
     lam_power = _LAM_POWER_WITH_REPLAY if settings.updates_per_rollout == 1 else 1.0  # Parts already cut the trace.
-    defaults = WITH_REPLAY | {"lam_power": lam_power} if replay > 1 else AS_IN_PPO
+    defaults: dict[str, Any] = WITH_REPLAY | {"lam_power": lam_power} if replay > 1 else AS_IN_PPO
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     settings = replace(settings, replay_rollouts=replay, refresh_targets=refresh, **unset)
     _check_limits(settings)
