@@ -32,7 +32,7 @@ class Learner:
         self._actor: list[Tensor] = list(ppo.actor.parameters())
         self._clipped: list[list[Tensor]] = [self._actor, list(ppo.critic.parameters())]
         self._critic_body, self._critic_head = _own_parameters(ppo.critic, ppo.actor)
-        self._rnd_parameters = list(ppo.rnd.predictor.parameters()) if ppo.rnd else []
+        self._rnd_parameters: list[Tensor] = list(ppo.rnd.predictor.parameters()) if ppo.rnd else []
         self._optimizers = [ppo.optimizer, *([ppo.rnd.optimizer] if ppo.rnd else [])]
 
     def compute_gradients(self, rows: Tensor) -> Tensors:
