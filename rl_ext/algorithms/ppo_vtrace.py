@@ -165,7 +165,7 @@ class PPOVtrace(PPO):
         require(
             parts == self._parts, f"The collector cuts a rollout in {parts}. Give it updates_per_rollout={self._parts}."
         )
-        require(source.kept >= parts, "The collector must keep a whole rollout. Give it updates_per_rollout=1.")
+        require(source.kept >= parts, "The collector must keep a whole rollout. Give both updates_per_rollout=1.")
         for age in reversed(range(parts)):
             self.storage.append(source, age)
             self._data_stats = self._targets.start_update(newest_is_fresh=False)

@@ -118,8 +118,9 @@ def test_a_nan_reward_in_every_rollout_is_reported_and_learning_goes_on(options)
 
 
 def test_the_faults_of_all_parts_of_a_rollout_are_counted():
+    runner = make_runner(Faulty(), steps=64, updates_per_rollout=2)
     with pytest.warns(UserWarning, match="NaN or infinite rewards"):
-        assert train(make_runner(Faulty(), steps=64), 1)[1]["Policy/non_finite_rewards"] == 64
+        assert train(runner, 1)[1]["Policy/non_finite_rewards"] == 64
 
 
 def train_rank(rank, folder):
