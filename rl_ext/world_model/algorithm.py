@@ -7,7 +7,7 @@ It is stochastic value gradients (Heess et al. 2015, arXiv 1510.09142) over a sh
 import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from rsl_rl.utils import resolve_class
@@ -16,8 +16,9 @@ from torch import Tensor, nn
 
 from rl_ext.algorithms.ranks import broadcast_weights
 from rl_ext.console import notify
+from rl_ext.cuda_graph import Graphed
 from rl_ext.envs.robot_env import RobotEnv
-from rl_ext.envs.state import Sensed, State
+from rl_ext.envs.state import State
 from rl_ext.errors import require
 from rl_ext.world_model.critic import Critic, lambda_returns
 from rl_ext.world_model.descent import Descent, initialize
@@ -34,6 +35,14 @@ _HAZARD_WIDTH = 0.1  # Of a termination's nearness, over which it goes from unli
 _LAST_CAUTION = 5.0  # Times the first. Early caution teaches a robot to keep its feet planted.
 _LEAST_STAKE = 0.1  # The value that a failure is taken to lose, while the critic knows no better.
 _NORMALIZER_ROWS = 512
+
+
+class _Lesson(NamedTuple):
+    """What a rollout teaches the actor and the critic."""
+
+    gradients: tuple[Tensor, ...]  # Of the learner's weights, downhill.
+    critic_inputs: Tensor  # [T * N, inputs]
+    value_targets: Tensor  # [(T - 1) * N]
 
 
 class WorldModelGradient:
@@ -72,6 +81,12 @@ class WorldModelGradient:
         self._memory = torch.zeros(cfg.model_memory, self.model.num_inputs + self.model.num_outputs, device=env.device)
         self._remembered = 0
         self._has_checked_rewards = False
+        self._rollout: dict[str, Tensor] = {}
+        self._caution = env.scene.constant(cfg.caution)
+        # Each is thousands of small kernels, which a GPU runs far faster than Python can launch them.
+        # Both are captured in the same update, so the second may keep reading the first one's result.
+        self._transitions = Graphed(self._model_transitions, env.device)
+        self._lesson = Graphed(self._retrace, env.device)
         env.keeps_transitions = True
 
     @staticmethod
@@ -108,49 +123,50 @@ class WorldModelGradient:
 
     def update(self) -> tuple[dict[str, float], dict[str, float]]:
         rollout = self.finished_rollout()
-        with torch.no_grad():
-            before = self._retracer.before(rollout)
-            clearance = self.model.clearances(before)
-            self._remember(rollout, before, clearance)
+        self._clearance, inputs, outputs = self._transitions()
+        self._remember(inputs, outputs)
         is_warm = self.updates >= self.cfg.warm_up
         effort = 1 if is_warm else _WARM_UP_EFFORT
         model_loss = torch.stack([self._fit_model() for _ in range(effort * self.cfg.model_steps)]).mean()
 
-        gain, state, rewards = self.gain(rollout, clearance)
-        if not self._has_checked_rewards:
-            self._name_flat_rewards(state)
-        skipped = torch.zeros_like(gain)
-        if is_warm:
-            (-gain).backward()
-            skipped = self._descents["actor"].step(self.learning_rate)
-            share = max(1 - self.cfg.averaging, 1 / (self.updates - self.cfg.warm_up + 1))
-            _follow(self.actor.mlp, self.learner.mlp, share)
-        value_loss = self._fit_critic(rollout, state, rewards.detach().clamp(min=0))
+        self._caution.fill_(self.cfg.caution * (1 + (_LAST_CAUTION - 1) * (self.progress or 0)))
+        lesson = self._lesson()
+        skipped = self._fit_actor(lesson.gradients) if is_warm else 0.0
+        value_loss = self._fit_critic(lesson.critic_inputs, lesson.value_targets)
         self.actor.obs_normalizer.update(_some(rollout["obs"].flatten(0, 1), _NORMALIZER_ROWS))
         self.updates += 1
         losses = {"model": model_loss.item(), "value": value_loss.item()}
         return losses, {"Optimizer/learning_rate": self.learning_rate, "Optimizer/skipped_steps": float(skipped)}
 
     def finished_rollout(self) -> Rollout:
-        """Return the steps since the last call. A world that diverged stays where it was."""
-        rollout = {name: torch.stack([step[name] for step in self._steps]) for name in self._steps[0]}
+        """Return the steps since the last call, in the same tensors. A world that diverged stays where it was."""
+        rollout = self._rollout
+        for name in self._steps[0]:
+            rollout[name] = torch.stack([step[name] for step in self._steps], out=rollout.get(name))
         self._steps.clear()
         broken = rollout["broken"][:, :, None]
         for name in ("qpos", "qvel"):
-            rollout[f"next_{name}"] = rollout[name].where(broken, rollout[f"next_{name}"])
+            torch.where(broken, rollout[name], rollout[f"next_{name}"], out=rollout[f"next_{name}"])
         for name in ("joint_torque", "contact_force_w"):
             rollout[name].nan_to_num_(0, 0, 0)
         return rollout
 
-    def _remember(self, rollout: Rollout, before: Sensed, clearance: Clearance) -> None:
+    @torch.no_grad()
+    def _model_transitions(self) -> tuple[Clearance, Tensor, Tensor]:
+        """Return the clearance of the rollout's T x N states, and the model's inputs and right outputs there."""
+        rollout = self._rollout
+        before = self._retracer.before(rollout)
+        clearance = self.model.clearances(before)
+        inputs = self._retracer.model_inputs(rollout, self.model, clearance).flatten(0, 1)
+        outputs = self.model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
+        return clearance, inputs, outputs
+
+    def _remember(self, inputs: Tensor, outputs: Tensor) -> None:
         """Keep the rollout's transitions for the model."""
-        model = self.model
-        inputs = self._retracer.model_inputs(rollout, model, clearance).flatten(0, 1)
-        outputs = model.outputs(before, rollout["next_qpos"].flatten(0, 1), rollout["next_qvel"].flatten(0, 1))
         if self.updates < self.cfg.warm_up:
-            model.input_normalizer.update(inputs)
-            model.output_normalizer.update(outputs)
-        rows = torch.cat([inputs, outputs], 1)[~rollout["broken"].flatten()][: len(self._memory)]
+            self.model.input_normalizer.update(inputs)
+            self.model.output_normalizer.update(outputs)
+        rows = torch.cat([inputs, outputs], 1)[~self._rollout["broken"].flatten()][: len(self._memory)]
         places = torch.arange(self._remembered, self._remembered + len(rows), device=self.device) % len(self._memory)
         self._memory[places] = rows
         self._remembered += len(rows)
@@ -163,6 +179,13 @@ class WorldModelGradient:
         self._descents["model"].step(self._annealed(self.cfg.model_learning_rate))
         _follow(self.model, self._fitted, 1 - _MODEL_AVERAGING)
         return loss.detach()
+
+    def _retrace(self) -> _Lesson:
+        gain, state, rewards = self.gain(self._rollout, self._clearance)
+        if not self._has_checked_rewards:
+            self._name_flat_rewards(state)
+        gradients = torch.autograd.grad(-gain, list(self.learner.mlp.parameters()))
+        return _Lesson(gradients, *self._value_targets(state, rewards))
 
     def gain(self, rollout: Rollout, clearance: Clearance | None = None) -> tuple[Tensor, State, Tensor]:
         """Return what the policy climbs, the T x N states that its actions led to, and their rewards [T, N]."""
@@ -183,9 +206,8 @@ class WorldModelGradient:
         state = retracer.after(rollout, steps, discounts)
         rewards = self._env.judge.shares(state).sum(1).view_as(discounts)
         at_stake = last_values.detach().mean().clamp(min=_LEAST_STAKE)
-        caution = cfg.caution * (1 + (_LAST_CAUTION - 1) * (self.progress or 0))
         # `discounts` act on the way back, so that each action sees the discounted sum from its own step on.
-        gains = (1 - cfg.gamma) * rewards - caution * at_stake * self._hazard(state).view_as(discounts)
+        gains = (1 - cfg.gamma) * rewards - self._caution * at_stake * self._hazard(state).view_as(discounts)
         gains = torch.cat([gains[:-1], gains[-1:] + cfg.gamma * last_values])
         return (gains * ~rollout["broken"]).mean(), state, rewards
 
@@ -207,13 +229,25 @@ class WorldModelGradient:
         nearest = torch.stack([nearness(state) for nearness in self._nearness]).amax(0)
         return ((nearest - 1) / _HAZARD_WIDTH).sigmoid()
 
-    def _fit_critic(self, rollout: Rollout, state: State, rewards: Tensor) -> Tensor:
-        with torch.no_grad():
-            inputs = self.critic.inputs(state)
-            values = self.critic(inputs).view_as(rewards).clamp(0, 1)
-            values = values.where(~rollout["exhausted"], values.mean())  # Nothing else holds the value of a clip's end.
-        targets = lambda_returns(rewards, values, rollout["done"], rollout["failed"], self.cfg.gamma, _CRITIC_LAM)
-        targets = targets.flatten()
+    @torch.no_grad()
+    def _value_targets(self, state: State, rewards: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the critic's inputs, and its targets for all steps but the last."""
+        done, failed, exhausted = (self._rollout[name] for name in ("done", "failed", "exhausted"))
+        inputs = self.critic.inputs(state)
+        values = self.critic(inputs).view_as(rewards).clamp(0, 1)
+        values = values.where(~exhausted, values.mean())  # Nothing else holds the value of a clip's end.
+        return inputs, lambda_returns(rewards.clamp(min=0), values, done, failed, self.cfg.gamma, _CRITIC_LAM).flatten()
+
+    def _fit_actor(self, gradients: tuple[Tensor, ...]) -> Tensor:
+        """Return whether the step was skipped."""
+        for parameter, gradient in zip(self.learner.mlp.parameters(), gradients, strict=True):
+            parameter.grad = gradient
+        skipped = self._descents["actor"].step(self.learning_rate)
+        share = max(1 - self.cfg.averaging, 1 / (self.updates - self.cfg.warm_up + 1))
+        _follow(self.actor.mlp, self.learner.mlp, share)
+        return skipped
+
+    def _fit_critic(self, inputs: Tensor, targets: Tensor) -> Tensor:
         self.critic.normalizer.update(_some(inputs, _NORMALIZER_ROWS))
         for rows in torch.randperm(len(targets), device=self.device).chunk(self.cfg.critic_steps):
             with self._precision():
