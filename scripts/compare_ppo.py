@@ -89,12 +89,14 @@ class Setup:
     steps: int
     envs: int
     widths: tuple[int, ...]
+    device: str = "cpu"
 
     def __str__(self) -> str:
-        return f"{self.task} {self.config} {self.steps} {self.envs} {'x'.join(map(str, self.widths))}"
+        name = f"{self.task} {self.config} {self.steps} {self.envs} {'x'.join(map(str, self.widths))}"
+        return name if self.device == "cpu" else f"{name} {self.device}"
 
 
-Curves = dict[str, np.ndarray]  # By arm, [seeds, POINTS, 3]: steps, CPU seconds and score. NaN after a stop.
+Curves = dict[str, np.ndarray]  # By arm, [seeds, POINTS, 3]: steps, seconds and score. NaN after a stop.
 
 
 def main(
@@ -108,6 +110,7 @@ def main(
     widths: tuple[int, ...] = (),
     plot: Path | None = None,
     until_matched: bool = False,
+    device: Literal["cpu", "cuda"] = "cpu",
 ) -> None:
     """Train each task, arm and seed that the folder lacks, then report on all that it holds.
 
@@ -123,6 +126,7 @@ def main(
         widths: Of both networks, in place of 64 64 on Gymnasium, and 512 256 128 on robots.
         plot: Where to draw the learning curves.
         until_matched: Stop each other arm once it has PPO's final score. It then has no final score of its own.
+        device: Of the robots' physics and learning. On a GPU the seconds are wall time, so run nothing beside it.
     """
     require(set(arms) <= set(ARMS), f"Choose arms from: {', '.join(ARMS)}.")
     torch.set_num_threads(1)
@@ -134,7 +138,7 @@ def main(
         runs.sort(key=lambda run: run[2] != "ppo")
     for seed, task, arm in runs:
         if task in ROBOTS:
-            setup = Setup(task, "host", steps or 5_000_000, envs or 1024, widths or (512, 256, 128))
+            setup = Setup(task, "host", steps or 5_000_000, envs or 1024, widths or (512, 256, 128), device)
         else:
             usual_envs = 8 if gym_config == "cleanrl" else 48
             setup = Setup(task, gym_config, steps or 1_000_000, envs or usual_envs, widths or (64, 64))
@@ -155,26 +159,25 @@ class Tally:
     """Counts an environment's raw rewards and failures. On Gymnasium it also normalises rewards, as CleanRL does."""
 
     def __init__(self, env: Any, normalize: bool) -> None:
-        self.rewards = self.failures = 0.0
+        self.totals = torch.zeros(2, dtype=torch.float64, device=env.device)
         self._normalizer = EmpiricalDiscountedVariationNormalization(()) if normalize else None
         self._step = env.step
         env.step = self.step
 
     def step(self, actions: torch.Tensor) -> tuple:
         obs, rewards, dones, extras = self._step(actions)
-        self.rewards += rewards.sum().item()
-        self.failures += (dones.bool() & ~extras["time_outs"]).sum().item()
+        self.totals += torch.stack([rewards, dones.bool() & ~extras["time_outs"]]).sum(1)
         if self._normalizer:
             rewards = self._normalizer(rewards).clamp(-10, 10)
         return obs, rewards, dones, extras
 
 
 def learn(setup: Setup, arm: str, seed: int, target: float = np.inf) -> list[list[float]]:
-    """Return steps, CPU seconds and the score at POINTS points of one run, or up to the first that has `target`."""
+    """Return steps, seconds and the score at POINTS points of one run, or up to the first that has `target`."""
     torch.manual_seed(seed)
     if setup.task in ROBOTS:
         recipe = api.recipe(**ROBOTS[setup.task], device="cpu", num_envs=setup.envs, seed=seed)
-        env, groups = make_env(recipe, "cpu", threads=1), recipe.runner_cfg()["obs_groups"]
+        env, groups = make_env(recipe, setup.device, threads=1), recipe.runner_cfg()["obs_groups"]
     else:
         env, groups = make_gym_env(setup.task, setup.envs, seed), {"actor": ["obs"], "critic": ["obs"]}
     cfg = runner_cfg(setup, arm, groups)
@@ -184,17 +187,18 @@ def learn(setup: Setup, arm: str, seed: int, target: float = np.inf) -> list[lis
     tally = Tally(env, normalize=setup.task not in ROBOTS)
     marks = np.linspace(0, iterations, POINTS + 1).round()
     curve, before = [], np.zeros(3)
-    began = time.process_time()
+    clock = time.process_time if setup.device == "cpu" else time.perf_counter
+    began = clock()
     lag = LAGS.get(arm.removesuffix("-uncorrected"))
     with redirect_stdout(io.StringIO()):
         updates = lagging(env, cfg, iterations, lag) if lag else stock(env, cfg, iterations)
         for done, _ in enumerate(updates, start=1):
             if done not in marks:
                 continue
-            totals = np.array([done * batch, tally.rewards, tally.failures])
+            totals = np.array([done * batch, *tally.totals.tolist()])
             (steps, rewards, failures), before = totals - before, totals
             (length,) = expected_length(np.array([failures / steps]), env.max_episode_length)
-            curve.append([done * batch, time.process_time() - began, rewards / steps * length])
+            curve.append([done * batch, clock() - began, rewards / steps * length])
             if smoothed(curve)[-1, 2] >= target:
                 break
     return curve
@@ -235,7 +239,7 @@ def runner_cfg(setup: Setup, arm: str, groups: dict[str, list[str]]) -> dict[str
 
 
 def stock(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
-    runner = OnPolicyRunner(env, cfg)
+    runner = OnPolicyRunner(env, cfg, device=str(env.device))
     for iteration in range(iterations):
         runner.learn(1, init_at_random_ep_len=iteration == 0)
         yield
@@ -243,7 +247,7 @@ def stock(env: Any, cfg: dict[str, Any], iterations: int) -> Iterator[None]:
 
 def lagging(env: Any, cfg: dict[str, Any], iterations: int, lag: int) -> Iterator[None]:
     """Learn from rollouts that the policy of `lag` updates ago collects, as with slow or remote simulators."""
-    learner, collector = (OnPolicyRunner(env, copy.deepcopy(cfg)).alg for _ in range(2))
+    learner, collector = (OnPolicyRunner(env, copy.deepcopy(cfg), device=str(env.device)).alg for _ in range(2))
     policies: deque[dict] = deque(maxlen=lag + 1)
     obs = env.get_observations()
     for _ in range(iterations):
@@ -309,7 +313,7 @@ def normalized(curves: np.ndarray, ppo: np.ndarray) -> np.ndarray:
 
 
 def report(results: dict[Setup, Curves]) -> None:
-    print("| task | steps | arm | seeds | final score (95% interval) | CPU seconds | fewer steps | less time |")
+    print("| task | steps | arm | seeds | final score (95% interval) | seconds | fewer steps | less time |")
     print("|---|---|---|---|---|---|---|---|")
     for setup, arms in results.items():
         for arm, curves in arms.items():
