@@ -95,6 +95,12 @@ class RolloutBuffer:
         ages = (envs + torch.arange(num_epochs, device="cpu")[:, None]) % self.kept
         return (self.finished - 1 - ages) % self.capacity * self.num_envs + envs, ages
 
+    def sent(self, columns: Tensor) -> Tensor:
+        """Return a plan's columns on the device. Only a copy from pinned memory does not wait for a GPU."""
+        if torch.device(self.device).type != "cuda":
+            return columns.to(self.device)
+        return columns.pin_memory().to(self.device, non_blocking=True)
+
     def rows_of(self, columns: Tensor) -> Tensor:
         """Return the indices [T * n] of these columns' steps in the flattened tensors, time first."""
         steps = torch.arange(self.num_transitions_per_env, device=columns.device)

@@ -60,7 +60,7 @@ class Learner:
             (self._critic_body, critic_factor),
             (self._critic_head, critic_factor * head_factor),
         )
-        stretched = [(part, [p.clone() for p in part], factor) for part, factor in parts if part and factor != 1]
+        stretched = [(part, _copies(part), factor) for part, factor in parts if part and factor != 1]
         for optimizer in self._optimizers:
             optimizer.step()
         for part, before, factor in stretched:
@@ -80,6 +80,10 @@ class Learner:
                 if parameter.grad is not None:
                     parameter.grad.masked_fill_(broken, 0.0)
         return finite
+
+
+def _copies(tensors: list[Tensor]) -> tuple[Tensor, ...]:
+    return torch._foreach_mul(tensors, 1.0)  # One kernel for all.
 
 
 def mean_of_finite(history: list[Tensor], names: list[str]) -> Tensors:

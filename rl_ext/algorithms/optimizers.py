@@ -55,8 +55,10 @@ class Soap(torch.optim.Optimizer):
         rate = group["lr"] * min(1, steps / self._warm_up)
         self._step_size.fill_(-rate * (1 - _VARIANCE**steps) ** 0.5 / (1 - _MOMENTUM**steps))
         self._descend()
-        if steps <= 16 or steps % _SAMPLE_EVERY == 0:
-            self._update_covariances(1 if steps <= 16 else _SAMPLE_EVERY)
+        if steps <= 16:
+            self._update_covariances(1)
+        elif steps % _SAMPLE_EVERY == 0:
+            self._sample_covariances()
         if steps % (_TURN_EVERY_ON_GPU if active[0].is_cuda else _TURN_EVERY) == 0 or steps in (1, 4, 16, 64):
             for parameter in active:
                 _turn_bases(self.state[parameter])
@@ -79,6 +81,7 @@ class Soap(torch.optim.Optimizer):
         if active:
             self._step_size = active[0].new_zeros(())
             self._descend = Graphed(self._update_parameters, active[0].device)
+            self._sample_covariances = Graphed(lambda: self._update_covariances(_SAMPLE_EVERY), active[0].device)
 
     def _update_covariances(self, steps: int) -> None:
         """Let the present gradients stand for those of this many steps."""

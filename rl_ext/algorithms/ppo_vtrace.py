@@ -23,12 +23,11 @@ from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share, guarded_kl
 from rl_ext.algorithms.sequences import clone_state, state_entries
 from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
-from rl_ext.algorithms.targets import Targets
+from rl_ext.algorithms.targets import Targets, chunk_size
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
 
 _FASTEST_CRITIC = 4  # Times the actor's rate. A part of a rollout ends sooner on the critic's word, which must keep up.
-_SMALL_CHUNK = 2048  # Steps that any device holds at once. With fewer, a pass costs mostly its calls.
 
 
 class PPOVtrace(PPO):
@@ -65,6 +64,7 @@ class PPOVtrace(PPO):
         self.rates = RateState()
         self._configured_rate = self.learning_rate
         self._obs_groups = list(map(str, storage.observations.keys()))
+        self._obs_size = sum(group[0, 0].numel() for group in storage.observations.values(True, True))
         self._critic_groups = groups_read_by(critic, self._obs_groups)
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
         self._clone_states: Callable[[Tensor], TensorDict] | None = None
@@ -233,7 +233,7 @@ class PPOVtrace(PPO):
         if settings.estimator == "group":
             checks.check_groups(settings, envs, self._obs_groups)
         choices = self.actor.distribution.output_dim if self._is_discrete else None  # type: ignore[union-attr]
-        chunk = max(steps * envs // self.num_mini_batches, _SMALL_CHUNK)
+        chunk = chunk_size(steps * envs // self.num_mini_batches, self._obs_size, self.device)
         self._targets = Targets(
             self, self.storage, settings, self._score, self._critic_groups, self.return_normalizer, choices, chunk
         )
@@ -270,7 +270,7 @@ class PPOVtrace(PPO):
         order = None
         if not self._is_recurrent:
             order = torch.randperm(size, generator=self.learner.generator, device=self.device)
-        for epoch, columns in enumerate(buffer.plan(self.num_learning_epochs)[0].to(self.device)):
+        for epoch, columns in enumerate(buffer.sent(buffer.plan(self.num_learning_epochs)[0])):
             if epoch > 0 and self.refresh_targets:
                 self._targets.refresh(columns)
             yield from buffer.minibatches(columns, self.num_mini_batches // self._parts, order)

@@ -14,6 +14,14 @@ from rl_ext.algorithms.settings import Settings
 from rl_ext.algorithms.values import state_values
 
 _SPREAD_GROWTH = 1.5  # The most in one update, so that one wild reward cannot throw the critic.
+_SMALL_CHUNK = 2048  # Steps that any device holds at once. With fewer, a pass costs mostly its calls.
+_GPU_CHUNK, _GPU_CHUNK_NUMBERS = 2**16, 2**24  # The same on a GPU: the most steps, and observed numbers in all.
+
+
+def chunk_size(minibatch: int, obs_size: int, device: str) -> int:
+    """Return how many steps to put through a model at once, where no gradient is kept."""
+    roomy = 0 if torch.device(device).type == "cpu" else min(_GPU_CHUNK, _GPU_CHUNK_NUMBERS // obs_size)
+    return max(minibatch, _SMALL_CHUNK, roomy)
 
 
 class Targets:
@@ -63,13 +71,13 @@ class Targets:
         fields["old_log_probs"][:, newest] = fields["log_probs"][:, newest]
         stats = {"Policy/non_finite_rewards": (~fields["rewards"][:, newest].isfinite()).sum().float()}
         for age in ages.unique().tolist():
-            columns = planned[ages == age].to(buffer.device)
+            columns = buffer.sent(planned[ages == age])
             if age > 0 or not newest_is_fresh:
                 scatter(fields, buffer.rows_of(columns), self._score(columns))
             log_rhos = fields["old_log_probs"][:, columns] - fields["log_probs"][:, columns]
             stats |= estimators.staleness(log_rhos, age, settings.c_bar)
 
-        columns = planned.flatten().to(buffer.device)
+        columns = buffer.sent(planned.flatten())
         log_rhos = fields["old_log_probs"][:, columns] - fields["log_probs"][:, columns]
         usable = estimators.usable_steps(fields["dones"][:, columns], settings)
         usable = usable & fields["rewards"][:, columns].isfinite()

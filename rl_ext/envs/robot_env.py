@@ -102,6 +102,7 @@ class RobotEnv(VecEnv):
         self._restart(self._everyone, self._starts)
         self._apply_actions = Graphed(self._write_targets, self.device)
         self._finish_step = Graphed(self._judge_and_restart, self.device)
+        self._refill_starts = Graphed(self._redraw_starts, self.device)
 
     @property
     def episode_length_buf(self) -> Tensor:
@@ -123,7 +124,7 @@ class RobotEnv(VecEnv):
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         self._steps += 1
         if self._steps % _DRAW_EVERY == 0:
-            self._redraw_starts()
+            self._refill_starts()
             for push, draws in self.variation.pushes:
                 self.sim.push(push(_DRAW_EVERY * self.scene.dt, draws))
         torch.clamp(actions, -ACTION_LIMIT, ACTION_LIMIT, out=self._actions)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -34,14 +34,9 @@ class Collector:
         # Idle torch threads spin, on the cores that the physics needs. Only a latent actor has the work to repay that.
         torch.set_num_threads(self._placement.threads if isinstance(self._alg, LatentPPO) else 1)
         obs = self._roll_out(self._alg)
-        if self._placement.device.type == "cuda":
-            torch.cuda.synchronize()  # The update waits for the rollout anyway, and this makes the timing true.
         collected = time.perf_counter()
         torch.set_num_threads(self._placement.threads)
-        with torch.inference_mode():
-            self._alg.compute_returns(obs)
-        with _fast_products() if self._placement.device.type == "cuda" else nullcontext():
-            losses, stats = self._alg.update()
+        losses, stats = self._learn(obs)
         return Iteration(losses, stats, collected - began, time.perf_counter() - collected)
 
     def close(self) -> None:
@@ -57,6 +52,27 @@ class Collector:
                 obs, rewards, dones = obs.to(device), rewards.to(device), dones.to(device)
             self._logger.process_env_step(dones, extras, alg.process_env_step(obs, rewards, dones, extras))
         return obs
+
+    def _learn(self, obs: TensorDict) -> tuple[dict[str, float], dict[str, float]]:
+        with torch.inference_mode():
+            self._alg.compute_returns(obs)
+        return self._alg.update()
+
+
+class GpuCollector(Collector):
+    """The host does not wait for the rollout, so that it prepares the update meanwhile. The GPU times the rollout."""
+
+    def iterate(self) -> Iteration:
+        began = time.perf_counter()
+        first, last = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        first.record()
+        obs = self._roll_out(self._alg)
+        last.record()
+        with _fast_products():
+            losses, stats = self._learn(obs)
+        last.synchronize()
+        collect_seconds = first.elapsed_time(last) / 1000
+        return Iteration(losses, stats, collect_seconds, time.perf_counter() - began - collect_seconds)
 
 
 class OverlappedCollector(Collector):

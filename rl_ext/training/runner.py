@@ -25,10 +25,11 @@ from rl_ext.errors import require
 from rl_ext.recipes.recipe import Recipe
 from rl_ext.runs.checkpoint import Progress
 from rl_ext.sim.placement import Placement
-from rl_ext.training.collection import Collector, OverlappedCollector
+from rl_ext.training.collection import Collector, GpuCollector, OverlappedCollector
 from rl_ext.training.graphed_update import capture_gradients
 
 _NORMALIZER_ROWS = 1024  # Observations that an update's normalisers need. More cost time and tell them nothing new.
+_LOG_EVERY_ON_GPU = 10  # Iterations. Logging each would take a tenth of the time.
 
 Logger = Literal["tensorboard", "wandb"]
 
@@ -88,9 +89,7 @@ class Runner(OnPolicyRunner):
                 stats |= self.env.report()
                 if isinstance(self.alg, PPOVtrace):
                     self.progress.kl_factor = self.alg.rates.kl_factor
-                count = self.progress.iterations
-                with redirect_stdout(io.StringIO()):
-                    self.logger.log(count, 0, count, self.collect_seconds, learn_seconds, losses, stats)
+                self._log(learn_seconds, losses, stats)
                 yield stats
         finally:
             collector.close()
@@ -142,6 +141,9 @@ class Runner(OnPolicyRunner):
         return cfg
 
     def _collector(self) -> Collector:
+        if self.placement.device.type == "cuda":
+            torch.set_num_threads(1)  # The host's tensors are tiny.
+            return GpuCollector(self.alg, self.env, self.logger, self.placement)
         if not self.overlaps:
             return Collector(self.alg, self.env, self.logger, self.placement)
         cfg: dict[str, Any] = self._rsl_rl_cfg(self.env) | {"multi_gpu": None}
@@ -149,6 +151,14 @@ class Runner(OnPolicyRunner):
         with redirect_stdout(io.StringIO()):
             twin = self.alg.construct_algorithm(self.env.get_observations(), self.env, cfg, self.device)
         return OverlappedCollector(self.alg, twin, self.env, self.logger, self.placement)
+
+    def _log(self, learn_seconds: float, losses: dict[str, float], stats: dict[str, float]) -> None:
+        count = self.progress.iterations
+        if self.placement.device.type == "cuda" and count % _LOG_EVERY_ON_GPU != 1:
+            self.logger.tot_time += self.collect_seconds + learn_seconds  # type: ignore[assignment]
+            return
+        with redirect_stdout(io.StringIO()):
+            self.logger.log(count, 0, count, self.collect_seconds, learn_seconds, losses, stats)
 
     def _agree_to_go_on(self) -> bool:
         """Give all ranks one clock, one decision and the same task statistics."""

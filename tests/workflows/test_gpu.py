@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from rl_ext import PPOVtrace
+from rl_ext.algorithms.targets import chunk_size
 from rl_ext.cli import bench
 from rl_ext.cli.train import open_session
 from rl_ext.configs import RECIPES
@@ -118,6 +120,30 @@ def test_a_graph_does_what_its_function_does():
     for count in range(1, 8):
         step.fill_(count)
         assert graph().tolist() == [count * (count + 1)] * 3
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("more", ["g1-track", "g1-track --hardware", "g1-velocity --hardware"])
+def test_the_world_models_graphs_follow_new_rollouts_and_weights(more, tmp_path):
+    small = ["--learner=world-model", "--num-envs=16", "--steps-per-env=4", "--iterations=12", f"--out={tmp_path}"]
+    runner = open_session([*more.split(), *small]).make_runner()
+    list(runner.iterations())
+    alg = runner.alg
+    torch.manual_seed(0)  # Lost commands are drawn anew.
+    replayed = alg._transitions(), alg._lesson()
+    assert all(gradient.any() for gradient in replayed[1].gradients)
+    torch.manual_seed(0)
+    with collection._fast_products():
+        alg._clearance, *rest = alg._model_transitions()
+        direct = alg._clearance, rest, alg._retrace()
+    for found, expected in zip(tree_leaves(replayed), tree_leaves(direct), strict=True):
+        assert (found - expected).norm() <= 0.01 * expected.norm()
+
+
+def test_a_gpus_chunks_are_large_unless_the_observations_are():
+    assert chunk_size(minibatch=4096, obs_size=200, device="cpu") == 4096
+    assert chunk_size(minibatch=4096, obs_size=200, device="cuda:1") == 65536
+    assert chunk_size(minibatch=4096, obs_size=3 * 128 * 128, device="cuda") == 4096
 
 
 def test_bench_reports_the_rates_of_the_clock_that_it_reads(rl_ext, monkeypatch):
