@@ -42,7 +42,7 @@ def gpu(recipe: Recipe) -> Recipe:
     if isinstance(recipe, GaussianRecipe):
         recipe = recipe.replace(num_envs=4096, algorithm={"num_mini_batches": 16})
         if is_tracker(recipe) and "library" not in recipe.presets:
-            return recipe.replace(default_steps=16_000_000)
+            return recipe.replace(algorithm={"num_mini_batches": 8}, default_steps=16_000_000)
         return recipe.replace(algorithm={"lam": 0.8}, default_steps=110_000_000 if is_tracker(recipe) else 40_000_000)
     if isinstance(recipe, StudentRecipe):  # Gradient steps, not samples, are what a student is short of.
         algorithm = {"num_learning_epochs": 2, "buffer_size": 1_000_000}

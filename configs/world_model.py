@@ -42,16 +42,16 @@ def world_model(recipe: Recipe) -> Recipe:
         )
     if "gpu" in recipe.presets:
         recipe = recipe.replace(
-            num_envs=2048,
-            default_steps=110_000_000,
-            actor={"hidden_dims": (1024, 512, 256)},
-            algorithm={"model_dims": (1024, 1024, 1024), "model_batch": 8192, "model_memory": 2_000_000},
+            num_envs=512,
+            default_steps=110_000_000 if "corpus" in recipe.presets else 20_000_000,
+            actor={"hidden_dims": (512, 256, 256)},
+            algorithm={"model_dims": (512, 512, 512), "model_batch": 4096, "model_memory": 1_000_000},
         )
     if "finetune" in recipe.presets:
         recipe = recipe.replace(algorithm={"learning_rate": 1.5e-3, "model_learning_rate": 1e-3})
     if _walks(recipe):
         recipe = recipe.replace(
-            num_envs=2048 if "gpu" in recipe.presets else 80,
+            num_envs=512 if "gpu" in recipe.presets else 80,
             steps_per_env=28,
             algorithm={**_STEADY, "gamma": 0.97, "caution": 0.03, "strong_start": True},
         )
@@ -103,7 +103,7 @@ def with_smooth_terms(recipe: Recipe) -> Recipe:
 
 
 def suits_world_model(recipe: Recipe, robot: Robot, is_library: Callable[[], bool]) -> bool:
-    """Whether it is the default for such a run, from scratch on a CPU."""
+    """Whether it is the default for such a run, from scratch."""
     is_built_in = recipe.name.removeprefix("g1-") in ("track", "velocity") and "plain-layout" not in recipe.presets
     if not (is_built_in and isinstance(recipe, GaussianRecipe)) or unmodelled(recipe.task, robot):
         return False

@@ -172,7 +172,7 @@ def _new(
 
     uses_gpu = isinstance(draft, RobotRecipe) and on_gpu()
     chosen = [*wanted, *chosen_presets(draft, uses_gpu, is_library)]
-    if may_model and not (source or uses_gpu) and suits_world_model(draft, own_robot or load_robot(), is_library):
+    if may_model and not source and suits_world_model(draft, own_robot or load_robot(), is_library):
         chosen.append("world-model")
     return made(chosen)
 

@@ -81,6 +81,7 @@ REHEARSED_FOR_A_GPU = {
         "max_kl": 0.08,
         "algorithm.learning_rate": 3e-3,
         "algorithm.critic_boost": 5.0,
+        "algorithm.num_mini_batches": 8,
         "algorithm.lam": 0.6,
         "actor.hidden_dims": (128, 128),
         "actor.activation": "swish",
