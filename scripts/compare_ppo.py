@@ -68,6 +68,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "parts": OURS | {"updates_per_rollout": 8},
     "soap-parts": OURS | {"updates_per_rollout": 8, "optimizer": "soap"},
     "uncorrected": OURS | {"vtrace_correction": False},
+    "corrected": OURS | {"correct_advantages": True},
     "replay8": OURS | {"replay_rollouts": 8},
     "replay8-uncorrected": OURS | {"replay_rollouts": 8, "vtrace_correction": False},
     "lag4": OURS | {"replay_rollouts": 1},
@@ -117,8 +118,8 @@ def main(
     Args:
         folder: Gets one JSON file a run.
         tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
-        arms: Of ppo, control, ours, soap and uncorrected; replay8, lag4 and lag16, each also as NAME-uncorrected.
-            With CleanRL's long rollouts, also parts and soap-parts.
+        arms: Of ppo, control, ours, soap, corrected and uncorrected. Of replay8, lag4 and lag16, each also as
+            NAME-uncorrected. With CleanRL's long rollouts, also parts and soap-parts.
         seeds: Of each arm.
         gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
         steps: In place of a million on Gymnasium, and five million on robots.

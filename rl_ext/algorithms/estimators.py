@@ -1,6 +1,7 @@
 """From rewards and values to the critic's targets and the actor's advantages. Tensors are [T, n]."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -27,16 +28,18 @@ def estimate(steps: Steps, settings: Settings, gamma: float, lam: float) -> tupl
     # A step with a non-finite reward gets no error, and the trace stops before it.
     broken = ~steps.rewards.isfinite()
     steps = steps._replace(rewards=steps.rewards.where(~broken, steps.values), terminated=steps.terminated | broken)
-    rho_bar, c_bar = settings.rho_bar, settings.c_bar
-    if settings.estimator != "vtrace" or not settings.vtrace_correction:
-        steps = steps._replace(log_rhos=torch.zeros_like(steps.log_rhos))
-        rho_bar = c_bar = 1.0
+    on_policy = steps._replace(log_rhos=torch.zeros_like(steps.log_rhos))
+    gae = partial(vtrace, *on_policy, gamma=gamma)
     if settings.estimator != "vtrace":
-        lam = 1.0
-    returns, advantages = vtrace(*steps, gamma=gamma, lam=lam, rho_bar=rho_bar, c_bar=c_bar)
+        return gae(lam=1.0)
+    corrected = partial(vtrace, *steps, gamma=gamma, rho_bar=settings.rho_bar, c_bar=settings.c_bar)
+    for_critic = corrected if settings.vtrace_correction else gae
+    # The last update made a replayed rollout's bad actions unlikely, so the weights would cut a trace before each fall.
+    for_actor = for_critic if settings.correct_advantages else gae
     actors_lam = lam ** (settings.lam_power or 1)
-    if actors_lam != lam:
-        _, advantages = vtrace(*steps, gamma=gamma, lam=actors_lam, rho_bar=rho_bar, c_bar=c_bar)
+    returns, advantages = for_critic(lam=lam)
+    if (for_actor, actors_lam) != (for_critic, lam):
+        _, advantages = for_actor(lam=actors_lam)
     return returns, advantages
 
 

@@ -19,11 +19,18 @@ AS_IN_PPO: dict[str, Any] = {
     "hold_critic_rate": False,
     "scale_critic": False,
     "guard_kl": False,
+    "correct_advantages": True,
     "updates_per_rollout": 1,
 }
-WITH_REPLAY: dict[str, Any] = {"kl_scale": 3.0, "hold_critic_rate": True, "scale_critic": True, "guard_kl": True}
+WITH_REPLAY: dict[str, Any] = {
+    "kl_scale": 3.0,
+    "hold_critic_rate": True,
+    "scale_critic": True,
+    "guard_kl": True,
+    "correct_advantages": False,
+}
 
-_LAM_POWER_WITH_REPLAY = 2.0
+_LAM_POWER_WITH_REPLAY = 3.0
 
 
 @dataclass(kw_only=True)
@@ -59,13 +66,15 @@ class Settings(RateSettings):
     kl_scale: float | None = None
     """The adaptive rate aims at this multiple of `desired_kl`. None takes 3 with replay, and 1 without."""
     lam_power: float | None = None
-    """The actor's advantages decay with `lam` to this power. None takes 2 with replay of whole rollouts, else 1."""
+    """The actor's advantages decay with `lam` to this power. None takes 3 with replay of whole rollouts, else 1."""
     hold_critic_rate: bool | None = None
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None
     """The value clip and the critic's last layer's rate grow with the returns' deviation. None is True with replay."""
     guard_kl: bool | None = None
     """At a fixed rate with no `max_kl`, slow the actor while its updates outrun the clip. None is True with replay."""
+    correct_advantages: bool | None = None
+    """V-trace also weighs the trace of the actor's advantages, not only the critic's. None is False with replay."""
     updates_per_rollout: int = 1
     """Learn after each of so many parts of a rollout, in no more gradient steps. For short runs."""
     weight_cap: float = 2.0
@@ -123,7 +132,7 @@ def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
     needs = {
         "estimator='vtrace'": (
             given.estimator == "vtrace",
-            ("rho_bar", "c_bar", "weight_cap", "vtrace_correction", "lam_power"),
+            ("rho_bar", "c_bar", "weight_cap", "vtrace_correction", "lam_power", "correct_advantages"),
         ),
         "estimator='group'": (given.estimator == "group", ("group_size", "diversity_power", "diversity_obs")),
         "schedule='adaptive'": (adapts_rate, ("kl_scale", "hold_critic_rate")),

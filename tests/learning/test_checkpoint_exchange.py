@@ -27,7 +27,7 @@ def test_checkpoints_pass_in_every_direction_and_train_on(writer, reader, tmp_pa
 
 def test_an_earlier_checkpoint_resumes_with_its_soap_state_and_learns_as_it_did():
     plain = {"kl_scale": 1.0, "lam_power": 1.0, "hold_critic_rate": False, "scale_critic": False, "guard_kl": False}
-    first = make_runner(optimizer="soap", **plain)
+    first = make_runner(optimizer="soap", correct_advantages=True, **plain)
     train(first, 2)
     saved = copy.deepcopy(first.alg.save())
     saved["optimizer_state_dict"] = saved["optimizer_state_dict"]["soap"]

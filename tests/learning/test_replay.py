@@ -89,11 +89,11 @@ def test_final_obs_may_be_a_dict_that_comes_only_with_resets_and_holds_junk_else
     torch.testing.assert_close(*returns)
 
 
-def test_stale_steps_get_vtrace_targets_and_their_weight_once():
+@pytest.mark.parametrize("correct_advantages", [True, None])
+def test_stale_steps_get_vtrace_targets_and_their_weight_once(correct_advantages):
     caps = {"rho_bar": 1.2, "c_bar": 0.9}
-    runner = make_runner(
-        PointEnv(final_obs=True), weight_cap=1.5, clip_param=0.01, lam_power=1, **caps, **REPLAY, **FAST
-    )
+    actors = {"lam_power": 1, "correct_advantages": correct_advantages}
+    runner = make_runner(PointEnv(final_obs=True), weight_cap=1.5, clip_param=0.01, **actors, **caps, **REPLAY, **FAST)
     alg = runner.alg
     old = collect(runner)
     behaviour = log_probs(alg.actor, old)
@@ -104,6 +104,8 @@ def test_stale_steps_get_vtrace_targets_and_their_weight_once():
     both = [expected_targets(alg, steps, x, **caps) for steps, x in zip((old, new), log_rhos.chunk(2, 1), strict=True)]
     returns, advantages = (torch.cat(part, dim=1) for part in zip(*both, strict=True))
     torch.testing.assert_close(alg.storage.fields["returns"][:, :24], returns)
+    if not correct_advantages:
+        advantages = torch.cat([expected_targets(alg, steps, torch.zeros(8, 12))[1] for steps in (old, new)], dim=1)
 
     # At the start of the update nothing is clipped, however stale, and the gradient is importance-weighted REINFORCE.
     weights = log_rhos.exp().clamp(max=1.5)
@@ -123,11 +125,11 @@ def test_stale_steps_get_vtrace_targets_and_their_weight_once():
     assert stats["Replay/kl_age1"] > stats["Replay/kl_age0"] == 0
 
 
-def test_under_replay_the_advantages_have_lam_squared_and_the_returns_have_lam():
+def test_under_replay_the_advantages_have_lam_cubed_and_the_returns_have_lam():
     runner = make_runner(lam=0.8)
     alg, steps = runner.alg, collect(runner)
     torch.testing.assert_close(stored(alg, "returns"), expected_targets(alg, steps, torch.zeros(8, 12))[0])
-    alg.lam = 0.64
+    alg.lam = 0.512
     advantages = expected_targets(alg, steps, torch.zeros(8, 12))[1]
     torch.testing.assert_close(stored(alg, "advantages"), (advantages - advantages.mean()) / advantages.std())
 

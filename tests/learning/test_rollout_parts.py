@@ -25,7 +25,7 @@ def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip_and_with_a_
     torch.testing.assert_close(whole, short, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("parts", "given", "power"), [(1, None, 2), (2, None, 1), (2, 2, 2)])
+@pytest.mark.parametrize(("parts", "given", "power"), [(1, None, 3), (2, None, 1), (2, 2, 2)])
 def test_parts_keep_the_whole_lam_and_the_whole_value_clip(parts, given, power):
     runner = make_runner(steps=64, updates_per_rollout=parts, lam_power=given, clip_param=0.3, scale_critic=False)
     train(runner, 1)
