@@ -25,9 +25,8 @@ class Axes:
 def heading_of(w: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
     """Return the cosine and sine of a quaternion's turn about the vertical. Exactly upside down, both are 0."""
     w_squared = w * w
-    z_squared = z * z
-    norm = w_squared + z_squared + 1e-12
-    return (w_squared - z_squared) / norm, 2 * w * z / norm
+    norm = w_squared.addcmul(z, z) + 1e-12
+    return w_squared.addcmul(z, z, value=-1) / norm, 2 * w * z / norm
 
 
 def turned(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -36,7 +35,7 @@ def turned(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     cos = cos.reshape(shape)
     sin = sin.reshape(shape)
     x, y, z = vectors.unbind(-1)
-    return torch.stack([cos * x - sin * y, sin * x + cos * y, z], -1)
+    return torch.stack([(cos * x).addcmul(sin, y, value=-1), (sin * x).addcmul(cos, y), z], -1)
 
 
 def axes_from_products() -> np.ndarray:

@@ -39,11 +39,12 @@ class Judge:
         self._rates = scene.constant([-1 / term.scale if term.scale else 0.0 for term in rewards.values()])
         self._is_error = self._rates != 0
         self._is_failure = scene.constant([name in self.failure_causes for name in self.terminations]).bool()
+        self._is_time_out = ~self._is_failure
 
     def __call__(self, state: State) -> Verdict:
         ends = _side_by_side([end(state) for end in self.terminations.values()], state, torch.bool)
         exhausted = _side_by_side([time_out(state) for time_out in self._scene.time_outs], state, torch.bool).any(1)
-        timed_out = (ends & ~self._is_failure).any(1) | exhausted
+        timed_out = (ends & self._is_time_out).any(1) | exhausted
         return Verdict(self.shares(state), ends, (ends & self._is_failure).any(1), timed_out, exhausted)
 
     def shares(self, state: State) -> Tensor:

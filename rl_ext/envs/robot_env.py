@@ -222,18 +222,19 @@ class RobotEnv(VecEnv):
             self._past[name].copy_(frames)
 
         diverged, overflow = self.sim.faults()
-        finite = (obs.sum(1) + earned).isfinite()
-        slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
+        finite = _is_finite(obs.sum(1) + earned)
+        slow_enough = torch.linalg.vector_norm(self.sim.qvel, torch.inf, 1) < SPEED_LIMIT  # False for NaN.
         diverged = diverged | ~(finite & slow_enough)
         broken = torch.logical_or(diverged, overflow, out=self.broken)
-        failed = verdict.failed & ~broken
+        sound = ~broken
+        failed = verdict.failed & sound
         dones = failed | timed_out | broken
-        time_outs = dones & ~failed
+        time_outs = dones ^ failed
         self.sim.copy_rows(broken, [(obs, worlds["obs"])])
         rewards = earned.clamp(min=0)  # Falling must never pay.
         torch.where(broken, self._rewards, _REWARD_SCALE * rewards, out=self._rewards)
 
-        self._tally(verdict, broken, [diverged, overflow, time_outs & ~broken], [*metrics, rewards, earned < 0])
+        self._tally(verdict, broken, [diverged, overflow, time_outs & sound], [*metrics, rewards, earned < 0])
         worlds["obs"].copy_(obs)
         self._restart(dones, self._starts)
         return obs, dones, time_outs, time_outs & verdict.exhausted
@@ -241,7 +242,8 @@ class RobotEnv(VecEnv):
     def _update_statistics(self, state: State, ended: Tensor, failed: Tensor) -> None:
         for value, update in self.scene.statistics.values():
             updated = update(state, value, ended, failed)
-            value.copy_(updated.where(updated.isfinite(), value))  # A diverged world must not spoil it for good.
+            # A diverged world must not spoil it for good.
+            torch.where(_is_finite(updated), updated.to(value.dtype), value, out=value)
 
     def _tally(self, verdict: Verdict, broken: Tensor, ends: list[Tensor], measures: list[Tensor]) -> None:
         """Add this step to the totals. Of a broken world, only its end counts."""
@@ -299,3 +301,8 @@ class RobotEnv(VecEnv):
         self.sim.reset(mask, starts["qpos"], starts["qvel"], starts["joint_targets"])
         rest = [(value, starts[name]) for name, value in self.worlds.items() if name not in ("qpos", "qvel")]
         self.sim.copy_rows(mask, rest)
+
+
+def _is_finite(values: Tensor) -> Tensor:
+    """As `isfinite`, in two kernels and not four."""
+    return values.abs() < torch.inf if values.is_floating_point() else values.isfinite()
