@@ -35,7 +35,7 @@ def flags(name, tiny_run, teachers, out):
 
 @pytest.mark.parametrize("name", ROBOT_RECIPES)
 def test_every_robot_recipe_trains_and_resumes_on_warp(name, rl_ext, tiny_run, teachers, tmp_path):
-    iterations = 6 if HAS_GPU else 2  # A GPU needs a few to reach its graphs.
+    iterations = 18 if HAS_GPU else 2  # A GPU needs 64 steps to reach its last graph.
     rl_ext("train", *flags(name, tiny_run, teachers, tmp_path), "--iterations", iterations)
     before = open_run(str(tmp_path)).data["actor_state_dict"]
     rl_ext("train", *flags(name, tiny_run, teachers, tmp_path), "--iterations", iterations // 2, "--resume")
