@@ -38,7 +38,7 @@ def library(recipe: Recipe) -> Recipe:
 
 
 def gpu(recipe: Recipe) -> Recipe:
-    """Thousands of environments, and a budget of steps."""
+    """More environments, and a budget of steps."""
     if isinstance(recipe, GaussianRecipe):
         recipe = recipe.replace(num_envs=4096, algorithm={"num_mini_batches": 16})
         if is_tracker(recipe) and "library" not in recipe.presets:
@@ -55,7 +55,7 @@ def gpu(recipe: Recipe) -> Recipe:
         recipe = recipe.replace(num_envs=4096, steps_per_env=steps, algorithm=algorithm, default_steps=budget)
         if recipe.name.removeprefix("g1-") == "vae-steer" and not recipe.hold_steps:
             # With so few updates, the CPU's limit on the KL and its short horizon leave a robot that falls.
-            return recipe.replace(max_kl=0.06, algorithm={"gamma": 0.985, "lam": 0.85}, default_steps=6_000_000)
+            return recipe.replace(max_kl=0.06, algorithm={"gamma": 0.985, "lam": 0.85}, default_steps=12_000_000)
     return recipe
 
 
