@@ -223,7 +223,7 @@ class RobotEnv(VecEnv):
 
         diverged, overflow = self.sim.faults()
         finite = _is_finite(obs.sum(1) + earned)
-        slow_enough = torch.linalg.vector_norm(self.sim.qvel, torch.inf, 1) < SPEED_LIMIT  # False for NaN.
+        slow_enough = self.sim.qvel.abs().amax(1) < SPEED_LIMIT  # False for NaN.
         diverged = diverged | ~(finite & slow_enough)
         broken = torch.logical_or(diverged, overflow, out=self.broken)
         sound = ~broken
