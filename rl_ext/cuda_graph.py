@@ -1,6 +1,7 @@
 """Replay of a function's kernels as one CUDA graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import cycle
 from typing import Generic, TypeVar
 
 import torch
@@ -8,6 +9,7 @@ import torch
 Result = TypeVar("Result")
 
 _WARM_UP_CALLS = 3
+_BRANCHES = 4
 
 
 class Graphed(Generic[Result]):
@@ -50,3 +52,28 @@ class Graphed(Generic[Result]):
             result = self._function()
         self._stream.synchronize()
         return result
+
+
+class Branches:
+    """Calls functions in turn. A CUDA graph gets them as branches, so that their small kernels run at once.
+
+    A function may write only into tensors that exist already, and that no other of them touches.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._streams = [torch.cuda.Stream(device) for _ in range(_BRANCHES)] if device.type == "cuda" else []
+
+    def __call__(self, functions: Sequence[Callable[[], object]]) -> None:
+        streams = self._streams[: len(functions)]
+        if len(streams) < 2 or not torch.cuda.is_current_stream_capturing():
+            for function in functions:
+                function()
+            return
+        trunk = torch.cuda.current_stream(streams[0].device)
+        for stream in streams:
+            stream.wait_stream(trunk)
+        for function, stream in zip(functions, cycle(streams)):
+            with torch.cuda.stream(stream):
+                function()
+        for stream in streams:
+            trunk.wait_stream(stream)

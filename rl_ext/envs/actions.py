@@ -23,7 +23,7 @@ def target_function(scene: Scene, cfg: JointTargets) -> Callable[[Sensed, Tensor
     base = moving_base(scene) if moving_base else lambda sensed: scene.standing
 
     def targets(sensed: Sensed, actions: Tensor) -> Tensor:
-        wanted = base(sensed) + scale * actions
+        wanted = base(sensed).addcmul(scale, actions)
         return wanted.maximum(lowest).minimum(highest) if cfg.clamp else wanted
 
     return targets
@@ -37,7 +37,7 @@ def replay_function(scene: Scene) -> Callable[[Sensed], Tensor]:
         window = sensed.commands["reference"]
         now = window[:, 0, 7:]
         soon = window[:, 1, 7:]
-        return now + lead * (soon - now)
+        return now.addcmul(lead, soon - now)
 
     return replay
 

@@ -1,6 +1,7 @@
 """rsl_rl's `VecEnv` over batched physics and a task."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
-from rl_ext.cuda_graph import Graphed
+from rl_ext.cuda_graph import Branches, Graphed
 from rl_ext.envs.actions import ACTION_LIMIT, next_gait_phase, target_function
 from rl_ext.envs.checks import check_terms
 from rl_ext.envs.env_cfg import EnvCfg
@@ -100,6 +101,7 @@ class RobotEnv(VecEnv):
         self._past = self._kept("past")
         self._next_offset = torch.zeros_like(self._actions)
         self._restart(self._everyone, self._starts)
+        self._branches = Branches(self.device)
         self._apply_actions = Graphed(self._write_targets, self.device)
         self._finish_step = Graphed(self._judge_and_restart, self.device)
         self._refill_starts = Graphed(self._redraw_starts, self.device)
@@ -233,10 +235,11 @@ class RobotEnv(VecEnv):
         self.sim.copy_rows(broken, [(obs, worlds["obs"])])
         rewards = earned.clamp(min=0)  # Falling must never pay.
         torch.where(broken, self._rewards, _REWARD_SCALE * rewards, out=self._rewards)
-
-        self._tally(verdict, broken, [diverged, overflow, time_outs & sound], [*metrics, rewards, earned < 0])
         worlds["obs"].copy_(obs)
-        self._restart(dones, self._starts)
+
+        measured = torch.stack([*metrics, rewards, earned < 0], 1)  # A metric may be a view of what a restart writes.
+        tally = partial(self._tally, verdict, broken, [diverged, overflow, time_outs & sound], measured)
+        self._branches([tally, partial(self._restart, dones, self._starts)])
         return obs, dones, time_outs, time_outs & verdict.exhausted
 
     def _update_statistics(self, state: State, ended: Tensor, failed: Tensor) -> None:
@@ -245,11 +248,11 @@ class RobotEnv(VecEnv):
             # A diverged world must not spoil it for good.
             torch.where(_is_finite(updated), updated.to(value.dtype), value, out=value)
 
-    def _tally(self, verdict: Verdict, broken: Tensor, ends: list[Tensor], measures: list[Tensor]) -> None:
+    def _tally(self, verdict: Verdict, broken: Tensor, ends: list[Tensor], measured: Tensor) -> None:
         """Add this step to the totals. Of a broken world, only its end counts."""
         hidden = broken[:, None]
         terms = torch.cat([verdict.shares, verdict.ends], 1).masked_fill_(hidden, 0)
-        measured = torch.stack(measures, 1).masked_fill_(hidden, 0)
+        measured.masked_fill_(hidden, 0)
         self._totals += torch.cat([terms, torch.stack(ends, 1), measured, self._everyone[:, None]], 1).sum(0)
 
     def _observe(self, state: State, memory: Named, past: Past | None) -> tuple[Tensor, Past]:

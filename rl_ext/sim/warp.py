@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from types import MappingProxyType
 
 import mujoco
@@ -11,6 +12,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
+from rl_ext.cuda_graph import Branches
 from rl_ext.errors import UsageError
 from rl_ext.sim.engine import DERIVED_FIELDS, blank_history, check_field_names, engine_model, field_values
 from rl_ext.sim.protocol import READINGS, Contact, Reading, SimCfg
@@ -44,6 +46,7 @@ class WarpSim:
         model.opt.ls_iterations = 20
         self._substeps = cfg.substeps
         self._torch_device = device
+        self._branches = Branches(device)
         wp.config.log_level = wp.LOG_WARNING
         wp.init()
         self._stream = wp.stream_from_torch(device) if device.type == "cuda" else None
@@ -90,8 +93,7 @@ class WarpSim:
             self._time.masked_fill_(mask, 0)
 
     def copy_rows(self, mask: Tensor, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
-        for target, source in pairs:  # Picking the rows would wait for the GPU.
-            torch.where(mask.view(-1, *[1] * (target.ndim - 1)), source, target, out=target)
+        self._branches([partial(_copy_where, mask, target, source) for target, source in pairs])
 
     def push(self, velocity: Tensor) -> None:
         self.qvel[:, :6] += velocity
@@ -122,6 +124,11 @@ class WarpSim:
                 self._launch()
             wp.synchronize_device()
         return capture.graph
+
+
+def _copy_where(mask: Tensor, target: Tensor, source: Tensor) -> None:
+    """Picking the rows would wait for the GPU."""
+    torch.where(mask.view(-1, *[1] * (target.ndim - 1)), source, target, out=target)
 
 
 def _upload(

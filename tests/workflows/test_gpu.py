@@ -1,6 +1,7 @@
 """The GPU's code path: on a GPU where there is one, and on Warp's CPU device elsewhere."""
 
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +14,7 @@ from rl_ext.algorithms.targets import chunk_size
 from rl_ext.cli import bench
 from rl_ext.cli.train import open_session
 from rl_ext.configs import RECIPES
-from rl_ext.cuda_graph import Graphed
+from rl_ext.cuda_graph import Branches, Graphed
 from rl_ext.envs.checks import OnMeta
 from rl_ext.envs.robot_env import RobotEnv
 from rl_ext.runs.run_folder import open_run
@@ -111,6 +112,20 @@ def test_the_step_never_waits_for_the_host_and_follows_its_device(name, more, ti
         with OnMeta():
             for _ in range(16):
                 env.step(actions)
+
+
+def test_branches_see_the_work_before_them_and_end_before_the_work_after():
+    source = torch.zeros(100_000, device="cuda" if HAS_GPU else "cpu")
+    targets, branches = source.new_zeros(6, len(source)), Branches(source.device)
+
+    def step():
+        source.add_(1)
+        branches([partial(target.add_, source, alpha=i) for i, target in enumerate(targets)])
+        return targets.sum(0)
+
+    graph = Graphed(step, source.device)
+    for count in range(1, 8):
+        assert graph().unique().tolist() == [15 * count * (count + 1) / 2]
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
