@@ -50,7 +50,7 @@ class Learner:
         return {name: value.detach().float() for name, value in metrics.items()}
 
     @torch.no_grad()
-    def step(self, actor_factor: float, critic_factor: float, head_factor: float) -> None:
+    def step(self, actor_factor: float, critic_factor: float, head_factor: float, actor_decay: float) -> None:
         """Step the optimisers, with each model at a multiple of the rate, and the critic's last layer at one of that.
 
         Those steps are stretched afterwards, so the optimiser's state keeps stock PPO's layout.
@@ -61,10 +61,18 @@ class Learner:
             (self._critic_head, critic_factor * head_factor),
         )
         stretched = [(part, _copies(part), factor) for part, factor in parts if part and factor != 1]
+        if actor_decay:
+            self._decay_actor(actor_decay)
         for optimizer in self._optimizers:
             optimizer.step()
         for part, before, factor in stretched:
             torch._foreach_lerp_(part, before, 1 - factor)
+
+    def _decay_actor(self, decay: float) -> None:
+        """Biases and the exploration's deviation are no matrices, and stay."""
+        matrices = [p for p in self._actor if p.ndim == 2 and p.grad is not None]
+        if matrices:
+            torch._foreach_mul_(matrices, 1 - decay * self._ppo.optimizer.param_groups[0]["lr"])
 
     def _clip_gradients(self) -> Tensor:
         """Clip the actor's and the critic's gradients apart, and return whether all gradients were finite."""

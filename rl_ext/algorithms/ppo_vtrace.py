@@ -50,10 +50,11 @@ class PPOVtrace(PPO):
         **kwargs: Any,
     ) -> None:
         ours = {field.name: kwargs.pop(field.name) for field in fields(Settings) if field.name in kwargs}
-        settings = resolve(Settings(**ours))
         checks.check_optimizer(optimizer)
         kwargs["optimizer"] = "adam" if optimizer in OPTIMIZERS else optimizer
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
+        rows = storage.num_envs * storage.num_transitions_per_env / self.num_mini_batches
+        settings = resolve(Settings(**ours), few_rows=rows < getattr(actor, "obs_dim", 0))
         self._stock_optimizer = self.optimizer
         if optimizer in OPTIMIZERS:
             models = [self.actor, self.critic]
@@ -261,7 +262,7 @@ class PPOVtrace(PPO):
             if self._adapts_rate:
                 self._adapt_rate(metrics["Policy/kl"])
             if not learner.on_host or metrics["finite"]:
-                learner.step(actor_factor, self._critic_factor(), self._targets.spread)
+                learner.step(actor_factor, self._critic_factor(), self._targets.spread, self.settings.actor_decay or 0)
         return mean_of_finite(history, list(metrics))
 
     def _minibatches(self) -> Iterator[Tensor]:

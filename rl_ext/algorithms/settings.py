@@ -20,6 +20,7 @@ AS_IN_PPO: dict[str, Any] = {
     "scale_critic": False,
     "guard_kl": False,
     "correct_advantages": True,
+    "actor_decay": 0.0,
     "updates_per_rollout": 1,
 }
 WITH_REPLAY: dict[str, Any] = {
@@ -31,6 +32,7 @@ WITH_REPLAY: dict[str, Any] = {
 }
 
 _LAM_POWER_WITH_REPLAY = 3.0
+_DECAY_WITH_FEW_ROWS = 0.2
 
 
 @dataclass(kw_only=True)
@@ -75,6 +77,8 @@ class Settings(RateSettings):
     """At a fixed rate with no `max_kl`, slow the actor while its updates outrun the clip. None is True with replay."""
     correct_advantages: bool | None = None
     """V-trace also weighs the trace of the actor's advantages, not only the critic's. None is False with replay."""
+    actor_decay: float | None = None
+    """Weight decay of the actor's matrices, as AdamW's. None takes 0.2 with replay and small minibatches, else 0."""
     updates_per_rollout: int = 1
     """Learn after each of so many parts of a rollout, in no more gradient steps. For short runs."""
     weight_cap: float = 2.0
@@ -95,8 +99,11 @@ class Settings(RateSettings):
     """The observation group whose mean over time tells peers apart. None takes the actions."""
 
 
-def resolve(settings: Settings) -> Settings:
-    """Fill in the defaults that depend on other settings, and refuse what cannot be right."""
+def resolve(settings: Settings, few_rows: bool = False) -> Settings:
+    """Fill in the defaults that depend on other settings, and refuse what cannot be right.
+
+    `few_rows` says that a minibatch has fewer rows than the actor has inputs. The weights then gather noise fast.
+    """
     names = get_args(Estimator)
     require(settings.estimator in names, f"Unknown estimator {settings.estimator!r}. Choose from: {', '.join(names)}.")
     corrects = settings.estimator == "vtrace"
@@ -120,7 +127,8 @@ def resolve(settings: Settings) -> Settings:
         "normalize_returns scales the critic's targets, so it needs use_critic=True.",
     )
     lam_power = _LAM_POWER_WITH_REPLAY if settings.updates_per_rollout == 1 else 1.0  # Parts already cut the trace.
-    defaults: dict[str, Any] = WITH_REPLAY | {"lam_power": lam_power} if replay > 1 else AS_IN_PPO
+    decay = _DECAY_WITH_FEW_ROWS if few_rows else 0.0
+    defaults: dict[str, Any] = WITH_REPLAY | {"lam_power": lam_power, "actor_decay": decay} if replay > 1 else AS_IN_PPO
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     settings = replace(settings, replay_rollouts=replay, refresh_targets=refresh, **unset)
     _check_limits(settings)
@@ -150,6 +158,8 @@ def _check_limits(settings: Settings) -> None:
     for name in ("kl_scale", "lam_power", "anneal_iterations", "max_kl", "critic_boost"):
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{name} must be finite and above 0, got {value}.")
+    decay = settings.actor_decay
+    require(decay is None or 0 <= decay < math.inf, f"actor_decay must be finite and at least 0, got {decay}.")
     parts = settings.updates_per_rollout
     require(isinstance(parts, int) and parts >= 1, f"updates_per_rollout must be a whole number from 1, got {parts}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
