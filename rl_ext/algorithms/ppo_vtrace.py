@@ -53,8 +53,8 @@ class PPOVtrace(PPO):
         checks.check_optimizer(optimizer)
         kwargs["optimizer"] = "adam" if optimizer in OPTIMIZERS else optimizer
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
-        rows = storage.num_envs * storage.num_transitions_per_env / self.num_mini_batches
-        settings = resolve(Settings(**ours), few_rows=rows < getattr(actor, "obs_dim", 0))
+        rows = storage.num_envs * storage.num_transitions_per_env
+        settings = resolve(Settings(**ours), few_rows=rows < self.num_mini_batches * getattr(actor, "obs_dim", 0))
         self._stock_optimizer = self.optimizer
         if optimizer in OPTIMIZERS:
             models = [self.actor, self.critic]
