@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rsl_rl.algorithms import PPO
 
 from rl_ext.algorithms.optimizers import OPTIMIZERS
+from rl_ext.algorithms.regime import divides_both, has_exact_kl
 from rl_ext.algorithms.settings import Settings
 from rl_ext.errors import require
 
@@ -28,7 +29,7 @@ def check_schedule(schedule: str, settings: Settings) -> None:
 
 def check_parts(parts: int, steps: int, minibatches: int) -> None:
     require(
-        steps % parts == 0 and minibatches % parts == 0,
+        divides_both(parts, steps, minibatches),
         f"updates_per_rollout={parts} must divide both the {steps} steps of a rollout "
         f"and its {minibatches} minibatches.",
     )
@@ -49,6 +50,13 @@ def check_actor(ppo: PPO, is_discrete: bool) -> None:
     require(
         not (is_discrete and ppo.symmetry and ppo.symmetry.use_mirror_loss),
         "The mirror loss compares mean actions, which discrete ones lack. Set use_data_augmentation in its place.",
+    )
+
+
+def check_penalty(ppo: PPO, settings: Settings) -> None:
+    require(
+        not settings.kl_penalty or has_exact_kl(ppo),
+        "kl_penalty needs a distribution with kl_divergence, and no data augmentation by symmetry. Set it to 0.",
     )
 
 

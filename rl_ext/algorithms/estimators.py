@@ -37,8 +37,9 @@ def estimate(steps: Steps, settings: Settings, gamma: float, lam: float) -> tupl
     # The last update made a replayed rollout's bad actions unlikely, so the weights would cut a trace before each fall.
     for_actor = for_critic if settings.correct_advantages else gae
     actors_lam = lam ** (settings.lam_power or 1)
-    returns, advantages = for_critic(lam=lam)
-    if (for_actor, actors_lam) != (for_critic, lam):
+    critics_lam = lam ** (settings.critic_lam_power or 1)
+    returns, advantages = for_critic(lam=critics_lam)
+    if (for_actor, actors_lam) != (for_critic, critics_lam):
         _, advantages = for_actor(lam=actors_lam)
     return returns, advantages
 

@@ -40,6 +40,7 @@ class LatentPPO(PPOVtrace):
         explores = actor.temperature > 0 or not self._acts_by_latent
         require(explores, f"{name} cannot explore at temperature 0. Raise the actor's temperature.")
         require(not kwargs.get("symmetry_cfg"), "A latent has no mirror image. Remove symmetry_cfg.")
+        require(not kwargs.get("kl_penalty"), f"{name} has its own policy loss. Remove kl_penalty.")
         require(min(critic_warmup, prior_kl_coef) >= 0, "critic_warmup and prior_kl_coef must not be negative.")
         needs_anchor = prior_kl_coef and self._acts_by_latent
         require(

@@ -21,8 +21,9 @@ from rl_ext.algorithms.learner import Learner, mean_of_finite, over_parts
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share, guarded_kl
+from rl_ext.algorithms.regime import fitting, regime_of
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
+from rl_ext.algorithms.settings import MOST_LONG_PARTS, Settings, resolve, warn_of_unused
 from rl_ext.algorithms.targets import Targets, chunk_size
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
@@ -53,8 +54,6 @@ class PPOVtrace(PPO):
         checks.check_optimizer(optimizer)
         kwargs["optimizer"] = "adam" if optimizer in OPTIMIZERS else optimizer
         super().__init__(actor, critic, storage, *args, **compat.stock_arguments(kwargs))
-        rows = storage.num_envs * storage.num_transitions_per_env
-        settings = resolve(Settings(**ours), few_rows=rows < self.num_mini_batches * getattr(actor, "obs_dim", 0))
         self._stock_optimizer = self.optimizer
         if optimizer in OPTIMIZERS:
             models = [self.actor, self.critic]
@@ -73,7 +72,7 @@ class PPOVtrace(PPO):
         self._rollout_steps = storage.num_transitions_per_env
         self._data_stats: Tensors = {}
         checks.check_actor(self, self._is_discrete)
-        self._configure(settings)
+        self._configure(resolve(Settings(**ours), regime_of(self, self._adapts_rate)))
         warn_of_unused(Settings(**ours), self._adapts_rate)
         assert actor.distribution is not None
         sample_without_waiting(actor.distribution)
@@ -213,7 +212,8 @@ class PPOVtrace(PPO):
         if resumes:
             self.rates = RateState(**ours.get("rates", {"updates": checkpoints.updates_done(loaded_dict)}))
         if ours and (load_cfg or {}).get("settings", resumes):
-            self._configure(checkpoints.resumed_settings(self.settings, ours["settings"]))
+            saved = fitting(ours["settings"], self, self._rollout_steps)
+            self._configure(checkpoints.resumed_settings(self.settings, saved))
             self._require_clone_hook()
         if ours and (load_cfg is None or load_cfg.get("critic")):
             self.return_normalizer.load_state_dict(ours["return_normalizer"])
@@ -224,12 +224,13 @@ class PPOVtrace(PPO):
         steps, envs = self._rollout_steps, self.storage.num_envs
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
         self.settings = settings
-        self._parts = parts = settings.updates_per_rollout
+        self._parts = parts = settings.updates_per_rollout or 1
         checks.check_parts(parts, steps, self.num_mini_batches)
         self._learned_parts: list[Tensors] = []  # The metrics of each part of the present rollout.
         # To the buffer each part is a rollout. It keeps the newest, and the whole rollouts before that.
         self.storage = RolloutBuffer(steps // parts, envs, 1 + parts * (self.replay_rollouts - 1), self.device)
         checks.check_schedule(self.schedule, settings)
+        checks.check_penalty(self, settings)
         checks.check_batches(self, parts, self._is_recurrent)
         if settings.estimator == "group":
             checks.check_groups(settings, envs, self._obs_groups)
@@ -288,6 +289,10 @@ class PPOVtrace(PPO):
         return self.schedule == "adaptive" and self.desired_kl is not None
 
     @property
+    def _needs_exact_kl(self) -> bool:
+        return self._adapts_rate or bool(self.settings.kl_penalty)
+
+    @property
     def _guards_kl(self) -> bool:
         return bool(self.settings.guard_kl) and not self._adapts_rate and self.settings.max_kl is None
 
@@ -318,7 +323,7 @@ class PPOVtrace(PPO):
             length = settings.anneal_iterations or self._max_iterations
             require(length or settings.final_rate == 1, "final_rate needs the run's length. Set anneal_iterations.")
             progress = rates.updates / length if length and settings.final_rate != 1 else 0.0
-        limit = guarded_kl(self.clip_param, self._parts) if self._guards_kl else settings.max_kl
+        limit = guarded_kl(self.clip_param, settings) if self._guards_kl else settings.max_kl
         rates.limit_kl(limit or math.inf, progress)
         if self.is_multi_gpu:
             shared = torch.tensor(rates.kl_factor, device=self.device)
@@ -330,7 +335,9 @@ class PPOVtrace(PPO):
 
     def _critic_factor(self) -> float:
         """Return the critic's rate over the actor's."""
-        factor = self.rates.critic_factor(self.settings) * min(self._parts, _FASTEST_CRITIC)
+        factor = self.rates.critic_factor(self.settings)
+        if self._parts > MOST_LONG_PARTS:
+            factor *= min(self._parts, _FASTEST_CRITIC)
         if self.settings.hold_critic_rate and self._adapts_rate and 0 < self.learning_rate < self._configured_rate:
             factor *= self._configured_rate / self.learning_rate
         return factor
@@ -358,7 +365,7 @@ class PPOVtrace(PPO):
         return {"old_log_probs": self._log_probs(batch), **self._distribution_params()}
 
     def _loss_fields(self) -> list[str]:
-        params = [name for name in self.storage.fields if name.startswith("params")] if self._adapts_rate else []
+        params = [name for name in self.storage.fields if name.startswith("params")] if self._needs_exact_kl else []
         return [*self._action_fields, *TARGETS, *params]
 
     def _loss(self, rows: Tensor) -> tuple[Tensor, Tensors]:
@@ -392,18 +399,24 @@ class PPOVtrace(PPO):
     def _policy_loss(self, batch: Batch, size: int) -> tuple[Tensor, Tensors]:
         """Return the actor's loss, and metrics that hold "entropy" and "Policy/kl". Rows from `size` are mirrored."""
         log_ratios = self._log_probs(batch) - batch.fields["old_log_probs"]
-        surrogate, clip_fraction = losses.clipped_surrogate(log_ratios, batch.fields["advantages"], self._clip)
+        penalty = self.settings.kl_penalty
+        surrogate_loss = losses.capped_surrogate if penalty else losses.clipped_surrogate
+        surrogate, clip_fraction = surrogate_loss(log_ratios, batch.fields["advantages"], self._clip)
         entropy_loss = -self.actor.output_entropy.flatten()[:size].mean()
-        with torch.no_grad():
-            if self._adapts_rate:
-                params = self._distribution_params()
-                old = tuple(batch.fields[name][:size] for name in params)
-                new = tuple(part.reshape_as(batch.fields[name])[:size].float() for name, part in params.items())
-                kl = self.actor.get_kl_divergence(old, new).mean()
-            else:
-                kl = estimators.sampled_kl(log_ratios[:size])
+        loss = surrogate + self.learner.entropy_coef * entropy_loss
+        with torch.set_grad_enabled(bool(penalty)):
+            kl = self._exact_kl(batch, size) if self._needs_exact_kl else estimators.sampled_kl(log_ratios[:size])
+        if penalty:
+            loss = loss + penalty * kl
         metrics = {"surrogate": surrogate, "entropy": entropy_loss, "Policy/kl": kl}
-        return surrogate + self.learner.entropy_coef * entropy_loss, {**metrics, "Policy/clip_fraction": clip_fraction}
+        return loss, {**metrics, "Policy/clip_fraction": clip_fraction}
+
+    def _exact_kl(self, batch: Batch, size: int) -> Tensor:
+        """Return the mean KL from the policy that began the update to the one that has just run."""
+        params = self._distribution_params()
+        old = tuple(batch.fields[name][:size] for name in params)
+        new = tuple(part.reshape_as(batch.fields[name])[:size].float() for name, part in params.items())
+        return self.actor.get_kl_divergence(old, new).mean()
 
     def _require_clone_hook(self) -> None:
         require(

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from rl_ext.algorithms.settings import RateSettings
+from rl_ext.algorithms.settings import RateSettings, Settings
 
 _ADAPTIVE_STEP, _LOWEST_RATE, _HIGHEST_RATE = 1.5, 1e-5, 1e-2  # rsl_rl's.
 _KL_LIMIT_STEP, _LOWEST_KL_FACTOR = 1.03, 0.02
 _BOOST_UPDATES = 130  # A fast critic speeds up the start, and after that costs accuracy.
-# In squared clips. Half is the KL of ratios that deviate by the clip. Whole rollouts get as much as the adaptive rate.
-_GUARDED_KL_IN_PARTS, _GUARDED_KL = 0.5, 1.5
+# In squared clips. Half is the KL of ratios that deviate by the clip. The looser one is the adaptive rate's.
+_TIGHT_GUARD, _LOOSE_GUARD = 0.5, 1.5
 
 
 def adapted_rate(rate: float, kl: float, desired_kl: float) -> float:
@@ -20,9 +20,10 @@ def adapted_rate(rate: float, kl: float, desired_kl: float) -> float:
     return rate
 
 
-def guarded_kl(clip_param: float, parts: int) -> float:
+def guarded_kl(clip_param: float, settings: Settings) -> float:
     """Return the most KL that `guard_kl` allows a rollout's updates in sum."""
-    return clip_param**2 * (_GUARDED_KL if parts == 1 else _GUARDED_KL_IN_PARTS)
+    is_as_in_ppo = settings.updates_per_rollout == 1 and not settings.kl_penalty
+    return clip_param**2 * (_LOOSE_GUARD if is_as_in_ppo else _TIGHT_GUARD)
 
 
 def annealed_share(final_rate: float, progress: float) -> float:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from rl_ext.errors import require
 
@@ -12,15 +12,17 @@ Estimator = Literal["vtrace", "monte_carlo", "group"]
 DEFAULT_REPLAY_ROLLOUTS = 2
 DEFAULT_REFRESH_TARGETS = False
 
-# The two sets of defaults for the settings that replay switches on.
+# The two sets of defaults for the settings that replay switches on. `_with_replay` adds those that vary.
 AS_IN_PPO: dict[str, Any] = {
     "kl_scale": 1.0,
     "lam_power": 1.0,
+    "critic_lam_power": 1.0,
     "hold_critic_rate": False,
     "scale_critic": False,
     "guard_kl": False,
     "correct_advantages": True,
     "actor_decay": 0.0,
+    "kl_penalty": 0.0,
     "updates_per_rollout": 1,
 }
 WITH_REPLAY: dict[str, Any] = {
@@ -33,6 +35,9 @@ WITH_REPLAY: dict[str, Any] = {
 
 _LAM_POWER_WITH_REPLAY = 3.0
 _DECAY_WITH_FEW_ROWS = 0.2
+_PENALTY_WHERE_THE_CLIP_FAILS = 0.7
+_CRITIC_LAM_POWER_WITH_PENALTY = 0.25
+MOST_LONG_PARTS = 2  # With more parts than this, their ends cut the trace short.
 
 
 @dataclass(kw_only=True)
@@ -68,7 +73,9 @@ class Settings(RateSettings):
     kl_scale: float | None = None
     """The adaptive rate aims at this multiple of `desired_kl`. None takes 3 with replay, and 1 without."""
     lam_power: float | None = None
-    """The actor's advantages decay with `lam` to this power. None takes 3 with replay of whole rollouts, else 1."""
+    """The actor's advantages decay with `lam` to this power. None takes 3 with replay in one or two parts, else 1."""
+    critic_lam_power: float | None = None
+    """The same for the critic's targets. None takes 0.25 with replay under `kl_penalty`, else 1."""
     hold_critic_rate: bool | None = None
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None
@@ -79,8 +86,10 @@ class Settings(RateSettings):
     """V-trace also weighs the trace of the actor's advantages, not only the critic's. None is False with replay."""
     actor_decay: float | None = None
     """Weight decay of the actor's matrices, as AdamW's. None takes 0.2 with replay and small minibatches, else 0."""
-    updates_per_rollout: int = 1
-    """Learn after each of so many parts of a rollout, in no more gradient steps. For short runs."""
+    kl_penalty: float | None = None
+    """Above 0, this weight of the exact KL replaces the clip. None takes 0.7 in SOAP's long updates at a fixed rate."""
+    updates_per_rollout: int | None = None
+    """Learn after each of so many parts of a rollout. None takes 2 of a long one under `kl_penalty`, else 1."""
     weight_cap: float = 2.0
     """Cap on a stale sample's importance weight in the policy loss."""
     vtrace_correction: bool = True
@@ -99,11 +108,19 @@ class Settings(RateSettings):
     """The observation group whose mean over time tells peers apart. None takes the actions."""
 
 
-def resolve(settings: Settings, few_rows: bool = False) -> Settings:
-    """Fill in the defaults that depend on other settings, and refuse what cannot be right.
+class Regime(NamedTuple):
+    """What replay's defaults need to know of PPO's own arguments."""
 
-    `few_rows` says that a minibatch has fewer rows than the actor has inputs. The weights then gather noise fast.
-    """
+    few_rows: bool = False
+    """A minibatch has fewer rows than the actor has inputs. The weights then gather noise fast."""
+    wants_penalty: bool = False
+    """SOAP takes so many steps at a fixed rate that it outruns the clip, and the actor has an exact KL."""
+    has_halves: bool = False
+    """A rollout and its minibatches can be cut in two, and each half still holds a trace."""
+
+
+def resolve(settings: Settings, regime: Regime | None = None) -> Settings:
+    """Fill in the defaults that depend on other settings, and refuse what cannot be right."""
     names = get_args(Estimator)
     require(settings.estimator in names, f"Unknown estimator {settings.estimator!r}. Choose from: {', '.join(names)}.")
     corrects = settings.estimator == "vtrace"
@@ -126,13 +143,27 @@ def resolve(settings: Settings, few_rows: bool = False) -> Settings:
         settings.use_critic or not settings.normalize_returns,
         "normalize_returns scales the critic's targets, so it needs use_critic=True.",
     )
-    lam_power = _LAM_POWER_WITH_REPLAY if settings.updates_per_rollout == 1 else 1.0  # Parts already cut the trace.
-    decay = _DECAY_WITH_FEW_ROWS if few_rows else 0.0
-    defaults: dict[str, Any] = WITH_REPLAY | {"lam_power": lam_power, "actor_decay": decay} if replay > 1 else AS_IN_PPO
+    defaults = _with_replay(settings, regime or Regime()) if replay > 1 else AS_IN_PPO
     unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
     settings = replace(settings, replay_rollouts=replay, refresh_targets=refresh, **unset)
     _check_limits(settings)
     return settings
+
+
+def _with_replay(given: Settings, regime: Regime) -> dict[str, Any]:
+    penalty, parts = given.kl_penalty, given.updates_per_rollout
+    if penalty is None:  # So light a penalty needs the guard beside it.
+        is_guarded = given.guard_kl is not False and given.max_kl is None
+        penalty = _PENALTY_WHERE_THE_CLIP_FAILS if regime.wants_penalty and is_guarded else 0.0
+    if parts is None:
+        parts = 2 if penalty and regime.has_halves else 1
+    return WITH_REPLAY | {
+        "lam_power": _LAM_POWER_WITH_REPLAY if parts <= MOST_LONG_PARTS else 1.0,
+        "critic_lam_power": _CRITIC_LAM_POWER_WITH_PENALTY if penalty else 1.0,
+        "actor_decay": _DECAY_WITH_FEW_ROWS if regime.few_rows else 0.0,
+        "kl_penalty": penalty,
+        "updates_per_rollout": parts,
+    }
 
 
 def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
@@ -140,7 +171,15 @@ def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
     needs = {
         "estimator='vtrace'": (
             given.estimator == "vtrace",
-            ("rho_bar", "c_bar", "weight_cap", "vtrace_correction", "lam_power", "correct_advantages"),
+            (
+                "rho_bar",
+                "c_bar",
+                "weight_cap",
+                "vtrace_correction",
+                "lam_power",
+                "critic_lam_power",
+                "correct_advantages",
+            ),
         ),
         "estimator='group'": (given.estimator == "group", ("group_size", "diversity_power", "diversity_obs")),
         "schedule='adaptive'": (adapts_rate, ("kl_scale", "hold_critic_rate")),
@@ -155,11 +194,12 @@ def warn_of_unused(given: Settings, adapts_rate: bool) -> None:
 
 
 def _check_limits(settings: Settings) -> None:
-    for name in ("kl_scale", "lam_power", "anneal_iterations", "max_kl", "critic_boost"):
+    for name in ("kl_scale", "lam_power", "critic_lam_power", "anneal_iterations", "max_kl", "critic_boost"):
         value = getattr(settings, name)
         require(value is None or 0 < value < math.inf, f"{name} must be finite and above 0, got {value}.")
-    decay = settings.actor_decay
-    require(decay is None or 0 <= decay < math.inf, f"actor_decay must be finite and at least 0, got {decay}.")
+    for name in ("actor_decay", "kl_penalty", "diversity_power"):
+        value = getattr(settings, name)
+        require(0 <= value < math.inf, f"{name} must be finite and at least 0, got {value}.")
     parts = settings.updates_per_rollout
     require(isinstance(parts, int) and parts >= 1, f"updates_per_rollout must be a whole number from 1, got {parts}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
@@ -169,7 +209,3 @@ def _check_limits(settings: Settings) -> None:
     )
     require(settings.weight_cap >= 1, f"weight_cap must be at least 1, got {settings.weight_cap}.")
     require(settings.group_size >= 2, f"group_size must be at least 2, got {settings.group_size}.")
-    require(
-        0 <= settings.diversity_power < math.inf,
-        f"diversity_power must be finite and at least 0, got {settings.diversity_power}.",
-    )

@@ -121,6 +121,7 @@ class G1Sized(ServoEnv):
         (VAE_PRIOR, {"class_name": "rl_ext:LatentTokenPPO"}, "rl_ext:TokenActor"),
         (PRIOR, {"class_name": "rl_ext:PPOVtrace"}, "rl_ext:LatentTokenPPO"),
         (VAE, {}, "posterior_groups"),
+        (PRIOR, {"kl_penalty": 0.7}, "Remove kl_penalty"),
         (PRIOR, {"init_checkpoint": "missing.pt"}, "no checkpoint file"),
     ],
 )

@@ -25,9 +25,20 @@ def test_four_parts_learn_as_four_short_rollouts_do_at_half_the_clip_and_with_a_
     torch.testing.assert_close(whole, short, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(("parts", "given", "power"), [(1, None, 3), (2, None, 1), (2, 2, 2)])
-def test_parts_keep_the_whole_lam_and_the_whole_value_clip(parts, given, power):
-    runner = make_runner(steps=64, updates_per_rollout=parts, lam_power=given, clip_param=0.3, scale_critic=False)
+def test_two_parts_learn_as_two_short_rollouts_do_with_the_critic_at_its_own_rate():
+    def trained(iterations, **changes):
+        runner = make_runner(PointEnv(final_obs=True), schedule="fixed", guard_kl=False, kl_penalty=0.7, **changes)
+        train(runner, iterations)
+        return flat_weights(runner)
+
+    whole = trained(3, steps=64, num_mini_batches=4, updates_per_rollout=2)
+    torch.testing.assert_close(whole, trained(6, steps=32, num_mini_batches=2, replay_rollouts=3), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("parts", "given", "power"), [(1, None, 3), (2, None, 3), (4, None, 1), (4, 2, 2)])
+def test_short_parts_keep_the_whole_lam_and_all_the_whole_value_clip(parts, given, power):
+    cut = {"steps": 64, "num_mini_batches": 4, "updates_per_rollout": parts}
+    runner = make_runner(lam_power=given, clip_param=0.3, scale_critic=False, **cut)
     train(runner, 1)
     assert runner.alg.settings.lam_power == power and runner.alg.learner.value_clip == pytest.approx(0.3)
 
