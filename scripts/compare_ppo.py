@@ -71,6 +71,8 @@ ARMS: dict[str, dict[str, Any]] = {
     "corrected": OURS | {"correct_advantages": True},
     "undecayed": OURS | {"actor_decay": 0.0},
     "soap-clipped": OURS | {"kl_penalty": 0.0, "optimizer": "soap"},
+    "soap-unstretched": OURS | {"horizon_stretch": 1.0, "optimizer": "soap"},
+    "ppo-farsighted": {"class_name": "PPO", "gamma": 0.995},
     "replay8": OURS | {"replay_rollouts": 8},
     "replay8-uncorrected": OURS | {"replay_rollouts": 8, "vtrace_correction": False},
     "lag4": OURS | {"replay_rollouts": 1},
@@ -121,7 +123,8 @@ def main(
         folder: Gets one JSON file a run.
         tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
         arms: Of ppo, control, ours, soap, corrected and uncorrected. Of replay8, lag4 and lag16, each also as
-            NAME-uncorrected. With CleanRL's settings, also parts, soap-parts, undecayed and soap-clipped.
+            NAME-uncorrected. With CleanRL's settings, also parts, soap-parts, undecayed, soap-clipped,
+            soap-unstretched and ppo-farsighted.
         seeds: Of each arm.
         gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
         steps: In place of a million on Gymnasium, and five million on robots.

@@ -195,6 +195,7 @@ class PPOVtrace(PPO):
             "settings": asdict(self.settings),
             "return_normalizer": self.return_normalizer.state_dict(),
             "return_spread": self._targets.spread,
+            "latest_failure": self._targets.horizon.latest_failure,
             "rates": asdict(self.rates),
         }
         return saved
@@ -218,6 +219,7 @@ class PPOVtrace(PPO):
         if ours and (load_cfg is None or load_cfg.get("critic")):
             self.return_normalizer.load_state_dict(ours["return_normalizer"])
             self._targets.spread = ours.get("return_spread", 1.0) if self.settings.scale_critic else 1.0
+            self._targets.horizon.latest_failure = ours.get("latest_failure", 0)
         return resumes
 
     def _configure(self, settings: Settings) -> None:

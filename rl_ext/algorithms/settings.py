@@ -17,6 +17,7 @@ AS_IN_PPO: dict[str, Any] = {
     "kl_scale": 1.0,
     "lam_power": 1.0,
     "critic_lam_power": 1.0,
+    "horizon_stretch": 1.0,
     "hold_critic_rate": False,
     "scale_critic": False,
     "guard_kl": False,
@@ -37,6 +38,7 @@ _LAM_POWER_WITH_REPLAY = 3.0
 _DECAY_WITH_FEW_ROWS = 0.2
 _PENALTY_WHERE_THE_CLIP_FAILS = 0.7
 _CRITIC_LAM_POWER_WITH_PENALTY = 0.25
+_HORIZON_STRETCH_WITH_PENALTY = 2.0
 MOST_LONG_PARTS = 2  # With more parts than this, their ends cut the trace short.
 
 
@@ -76,6 +78,8 @@ class Settings(RateSettings):
     """The actor's advantages decay with `lam` to this power. None takes 3 with replay in one or two parts, else 1."""
     critic_lam_power: float | None = None
     """The same for the critic's targets. None takes 0.25 with replay under `kl_penalty`, else 1."""
+    horizon_stretch: float | None = None
+    """Late failures lengthen `gamma`'s horizon up to this multiple. None takes 2 with replay's `kl_penalty`, else 1."""
     hold_critic_rate: bool | None = None
     """The adaptive rate never takes the critic below `learning_rate`. None is True with replay."""
     scale_critic: bool | None = None
@@ -160,6 +164,7 @@ def _with_replay(given: Settings, regime: Regime) -> dict[str, Any]:
     return WITH_REPLAY | {
         "lam_power": _LAM_POWER_WITH_REPLAY if parts <= MOST_LONG_PARTS else 1.0,
         "critic_lam_power": _CRITIC_LAM_POWER_WITH_PENALTY if penalty else 1.0,
+        "horizon_stretch": _HORIZON_STRETCH_WITH_PENALTY if penalty else 1.0,
         "actor_decay": _DECAY_WITH_FEW_ROWS if regime.few_rows else 0.0,
         "kl_penalty": penalty,
         "updates_per_rollout": parts,
@@ -200,6 +205,8 @@ def _check_limits(settings: Settings) -> None:
     for name in ("actor_decay", "kl_penalty", "diversity_power"):
         value = getattr(settings, name)
         require(0 <= value < math.inf, f"{name} must be finite and at least 0, got {value}.")
+    stretch = settings.horizon_stretch
+    require(stretch is None or 1 <= stretch < math.inf, f"horizon_stretch must be finite and from 1, got {stretch}.")
     parts = settings.updates_per_rollout
     require(isinstance(parts, int) and parts >= 1, f"updates_per_rollout must be a whole number from 1, got {parts}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rl_ext.algorithms import estimators
 from rl_ext.algorithms.buffer import RolloutBuffer, Tensors, scatter
+from rl_ext.algorithms.horizon import Horizon
 from rl_ext.algorithms.settings import Settings
 from rl_ext.algorithms.values import state_values
 
@@ -59,6 +60,7 @@ class Targets:
         self._chunk = chunk
         self.on_host = torch.device(ppo.device).type == "cpu"
         self.spread = 1.0  # Of the critic's targets under `scale_critic`, and never below 1.
+        self.horizon = Horizon(buffer.num_envs, ppo.device)
 
     @torch.inference_mode(False)
     @torch.no_grad()
@@ -70,6 +72,9 @@ class Targets:
         newest = buffer.columns_of(0)
         fields["old_log_probs"][:, newest] = fields["log_probs"][:, newest]
         stats = {"Policy/non_finite_rewards": (~fields["rewards"][:, newest].isfinite()).sum().float()}
+        if settings.horizon_stretch != 1:
+            self.horizon.follow(fields["dones"][:, newest], fields["time_outs"][:, newest], self._ppo.is_multi_gpu)
+            stats["Policy/gamma"] = torch.tensor(self._gamma, device=buffer.device)
         for age in ages.unique().tolist():
             columns = buffer.sent(planned[ages == age])
             if age > 0 or not newest_is_fresh:
@@ -96,6 +101,10 @@ class Targets:
         present = self._score(columns)["old_log_probs"] if self._settings.vtrace_correction else behaviour
         self._write(columns, present - behaviour, update_scale=False)
 
+    @property
+    def _gamma(self) -> float:
+        return self.horizon.discount(self._ppo.gamma, self._settings.horizon_stretch or 1)
+
     def _score(self, columns: Tensor) -> Tensors:
         """Return the log-probabilities and distribution parameters [T, n, ...] of the present policy, in float32."""
         buffer, steps = self._buffer, self._buffer.num_transitions_per_env
@@ -119,7 +128,7 @@ class Targets:
         if settings.normalize_returns:
             values, next_values = scale.inverse(values), scale.inverse(next_values)
         steps = estimators.Steps(rewards, values, next_values, dones & ~time_outs, time_outs, log_rhos)
-        returns, advantages = estimators.estimate(steps, settings, ppo.gamma, ppo.lam)
+        returns, advantages = estimators.estimate(steps, settings, self._gamma, ppo.lam)
         if settings.estimator == "group":
             features = self._diversity_features()[:, columns] if settings.diversity_power > 0 else None
             usable = estimators.usable_steps(dones, settings)

@@ -12,12 +12,12 @@ from rl_ext.errors import UsageError
 LONG = {"optimizer": "soap", "schedule": "fixed", "num_learning_epochs": 25, "num_mini_batches": 4, "steps": 128}
 MIRRORED = {"symmetry_cfg": {"use_data_augmentation": True, "use_mirror_loss": False, "data_augmentation_func": mirror}}
 CHOICES = {"distribution_cfg": {"class_name": "rl_ext:CategoricalDistribution"}}
-ON, OFF = (0.7, 0.25, 2), (0, 1, 1)
+ON, OFF = (0.7, 0.25, 2, 2), (0, 1, 1, 1)
 
 
 def switched(runner):
     settings = runner.alg.settings
-    return settings.kl_penalty, settings.critic_lam_power, settings.updates_per_rollout
+    return settings.kl_penalty, settings.critic_lam_power, settings.horizon_stretch, settings.updates_per_rollout
 
 
 def test_the_gradient_is_that_of_the_capped_surrogate_and_the_closed_form_kl():
@@ -64,10 +64,10 @@ def test_the_critics_power_of_lam_leaves_the_actors_trace_alone():
     [
         ({}, ON),
         ({"optimizer": "adam", "kl_penalty": 0.7}, ON),
-        ({"steps": 126}, (0.7, 0.25, 1)),
-        ({"steps": 129}, (0.7, 0.25, 1)),
-        ({"num_mini_batches": 5}, (0.7, 0.25, 1)),
-        ({"updates_per_rollout": 1}, (0.7, 0.25, 1)),
+        ({"steps": 126}, (0.7, 0.25, 2, 1)),
+        ({"steps": 129}, (0.7, 0.25, 2, 1)),
+        ({"num_mini_batches": 5}, (0.7, 0.25, 2, 1)),
+        ({"updates_per_rollout": 1}, (0.7, 0.25, 2, 1)),
         ({"optimizer": "adam"}, OFF),
         ({"schedule": "adaptive"}, OFF),
         ({"num_learning_epochs": 24}, OFF),
@@ -120,7 +120,7 @@ def test_discrete_and_recurrent_policies_learn_under_it(task, model):
 @pytest.mark.filterwarnings("ignore:Resuming with")
 @pytest.mark.parametrize(
     ("reader", "expected"),
-    [({"steps": 8}, ON), ({"steps": 7}, (0.7, 0.25, 1)), ({"steps": 8, **MIRRORED}, (0, 0.25, 2))],
+    [({"steps": 8}, ON), ({"steps": 7}, (0.7, 0.25, 2, 1)), ({"steps": 8, **MIRRORED}, (0, 0.25, 2, 2))],
 )
 def test_a_resumed_run_keeps_what_its_config_can_take(reader, expected):
     resumed = make_runner(optimizer="soap", schedule="fixed", **reader)

@@ -1,5 +1,6 @@
 """Non-finite numbers, waiting for the device, and several ranks."""
 
+import math
 import multiprocessing
 
 import pytest
@@ -125,21 +126,22 @@ def test_the_faults_of_all_parts_of_a_rollout_are_counted():
 
 def train_rank(rank, folder):
     torch.set_num_threads(1)
-    runner = make_runner(PointEnv(seed=rank, pay=10), seed=rank, **REPLAY)
+    env = PointEnv(seed=rank, pay=10, box=(math.inf, 1.2)[rank])  # Only the second rank sees failures.
+    runner = make_runner(env, seed=rank, gamma=0.8, horizon_stretch=2.0, **REPLAY)
     # The stock runner allows only NCCL, so join the ranks by hand.
     torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
     alg = runner.alg
     alg.is_multi_gpu, alg.gpu_global_rank, alg.gpu_world_size = True, rank, 2
     alg.broadcast_parameters()
     start = torch.nn.utils.parameters_to_vector(alg.actor.parameters()).detach()
-    train(runner, 3)
+    _, metrics = train(runner, 3)
     end = torch.nn.utils.parameters_to_vector([*alg.actor.parameters(), *alg.critic.parameters()]).detach()
-    torch.save((start, end, alg.learning_rate, alg._targets.spread), folder / f"{rank}.pt")
+    torch.save((start, end, alg.learning_rate, alg._targets.spread, metrics["Policy/gamma"]), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
 
 @pytest.mark.slow
-def test_two_ranks_keep_the_same_weights_and_rate(tmp_path, monkeypatch):
+def test_two_ranks_keep_the_same_weights_rate_and_discount(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     ranks = [multiprocessing.get_context("spawn").Process(target=train_rank, args=(i, tmp_path)) for i in range(2)]
     for rank in ranks:
@@ -147,8 +149,9 @@ def test_two_ranks_keep_the_same_weights_and_rate(tmp_path, monkeypatch):
     for rank in ranks:
         rank.join(120)
         rank.kill()
-    start, first, first_rate, spread = torch.load(tmp_path / "0.pt")
-    _, second, second_rate, _ = torch.load(tmp_path / "1.pt")
+    start, first, first_rate, spread, first_gamma = torch.load(tmp_path / "0.pt")
+    _, second, second_rate, _, second_gamma = torch.load(tmp_path / "1.pt")
     assert torch.equal(first, second) and first_rate == second_rate != 1e-3
+    assert first_gamma == second_gamma > 0.81
     assert spread > 1  # Or the critic's last layer would not have depended on it.
     assert not torch.equal(first[: len(start)], start)
