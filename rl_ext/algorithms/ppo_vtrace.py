@@ -20,15 +20,14 @@ from rl_ext.algorithms.gaussian import sample_without_waiting
 from rl_ext.algorithms.learner import Learner, mean_of_finite, over_parts
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
-from rl_ext.algorithms.rates import RateState, adapted_rate, annealed_share, guarded_kl
+from rl_ext.algorithms.pace import Pace
+from rl_ext.algorithms.rates import RateState
 from rl_ext.algorithms.regime import fitting, regime_of
 from rl_ext.algorithms.sequences import clone_state, state_entries
-from rl_ext.algorithms.settings import MOST_LONG_PARTS, Settings, resolve, warn_of_unused
+from rl_ext.algorithms.settings import Settings, resolve, warn_of_unused
 from rl_ext.algorithms.targets import Targets, chunk_size
 from rl_ext.errors import require
 from rl_ext.models.categorical import CategoricalDistribution
-
-_FASTEST_CRITIC = 4  # Times the actor's rate. A part of a rollout ends sooner on the critic's word, which must keep up.
 
 
 class PPOVtrace(PPO):
@@ -61,19 +60,17 @@ class PPOVtrace(PPO):
         self.use_mixed_precision = use_mixed_precision
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
         self.progress: float | None = None  # The share of the run that is done, for a runner that counts it itself.
-        self.rates = RateState()
-        self._configured_rate = self.learning_rate
+        self._pace = Pace(self)
         self._obs_groups = list(map(str, storage.observations.keys()))
         self._obs_size = sum(group[0, 0].numel() for group in storage.observations.values(True, True))
         self._critic_groups = groups_read_by(critic, self._obs_groups)
         self._is_discrete = isinstance(actor.distribution, CategoricalDistribution)
         self._clone_states: Callable[[Tensor], TensorDict] | None = None
-        self._max_iterations: int | None = None
         self._rollout_steps = storage.num_transitions_per_env
         self._data_stats: Tensors = {}
         checks.check_actor(self, self._is_discrete)
-        self._configure(resolve(Settings(**ours), regime_of(self, self._adapts_rate)))
-        warn_of_unused(Settings(**ours), self._adapts_rate)
+        self._configure(resolve(Settings(**ours), regime_of(self, self._pace.is_adaptive)))
+        warn_of_unused(Settings(**ours), self._pace.is_adaptive)
         assert actor.distribution is not None
         sample_without_waiting(actor.distribution)
         self.learner = Learner(self, self._loss)
@@ -83,7 +80,7 @@ class PPOVtrace(PPO):
         """Build as `PPO` does, and take the run's length and the environment's `clone_states`."""
         alg = PPO.construct_algorithm(obs, env, cfg, device)
         assert isinstance(alg, PPOVtrace)
-        alg._max_iterations = cfg.get("max_iterations")
+        alg._pace.max_iterations = cfg.get("max_iterations")
         if hook := getattr(env, "clone_states", None):
             alg._clone_states = lambda sources: hook(sources.to(env.device)).to(device)
         alg._require_clone_hook()
@@ -105,10 +102,13 @@ class PPOVtrace(PPO):
     def refresh_targets(self) -> bool:
         return bool(self.settings.refresh_targets)
 
+    @property
+    def rates(self) -> RateState:
+        return self._pace.state
+
     def set_learning_rate(self, learning_rate: float) -> None:
         """Replace the configured rate. The schedule and the rate rules go on from the new one."""
-        self._configured_rate = learning_rate
-        self._use_rate(learning_rate)
+        self._pace.configure_rate(learning_rate)
 
     @torch.no_grad()
     def act(self, obs: TensorDict) -> Tensor:
@@ -177,11 +177,10 @@ class PPOVtrace(PPO):
         self._learn_from_part()
         numbers = over_parts(self._learned_parts)
         self._learned_parts.clear()
-        self.rates.updates += 1
-        self.rates.last_kl = numbers["Policy/kl"] * self._parts
+        self._pace.end_rollout(numbers["Policy/kl"])
         stats = {"Optimizer/learning_rate": self.learning_rate, **{k: v for k, v in numbers.items() if "/" in k}}
-        if self._guards_kl:
-            stats["Optimizer/actor_share"] = self.rates.kl_factor
+        if self._pace.is_guarded:
+            stats["Optimizer/actor_share"] = self._pace.actor_factor
         if self.rnd:
             stats["Rnd/rnd_weight"] = self.rnd.weight
         return compat.update_result({k: v for k, v in numbers.items() if "/" not in k}, stats)
@@ -211,7 +210,7 @@ class PPOVtrace(PPO):
         self._learned_parts.clear()
         ours = loaded_dict.get("rl_ext", {})
         if resumes:
-            self.rates = RateState(**ours.get("rates", {"updates": checkpoints.updates_done(loaded_dict)}))
+            self._pace.state = RateState(**ours.get("rates", {"updates": checkpoints.updates_done(loaded_dict)}))
         if ours and (load_cfg or {}).get("settings", resumes):
             saved = fitting(ours["settings"], self, self._rollout_steps)
             self._configure(checkpoints.resumed_settings(self.settings, saved))
@@ -225,7 +224,7 @@ class PPOVtrace(PPO):
     def _configure(self, settings: Settings) -> None:
         steps, envs = self._rollout_steps, self.storage.num_envs
         self._is_recurrent = self.actor.is_recurrent or (self.critic.is_recurrent and settings.use_critic)
-        self.settings = settings
+        self.settings = self._pace.settings = settings
         self._parts = parts = settings.updates_per_rollout or 1
         checks.check_parts(parts, steps, self.num_mini_batches)
         self._learned_parts: list[Tensors] = []  # The metrics of each part of the present rollout.
@@ -245,8 +244,8 @@ class PPOVtrace(PPO):
     @torch.inference_mode(False)  # All but a rollout's last part end while the runner collects.
     @torch.enable_grad()
     def _learn_from_part(self) -> None:
-        if (self.settings.moves_rate or self._guards_kl) and not self._learned_parts:
-            self._follow_rate_rules()
+        if not self._learned_parts:
+            self._pace.start_rollout(self.progress)
         metrics = {**self._learn(), **self._data_stats}
         metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
         # Only now, so that the policy that collected the steps is the one that their update starts from.
@@ -255,17 +254,16 @@ class PPOVtrace(PPO):
 
     def _learn(self) -> Tensors:
         """Take one update's gradient steps. Only the adaptive rate and recurrent models wait for the GPU here."""
-        learner, history = self.learner, []
+        learner, pace, history = self.learner, self._pace, []
         learner.entropy_coef.fill_(self.entropy_coef)
         learner.value_clip.fill_(self.clip_param * self._targets.spread)
-        actor_factor = self.rates.kl_factor if self._guards_kl else 1.0
+        actor_decay = self.settings.actor_decay or 0
         for rows in self._minibatches():
             metrics = learner.gradient_fn(rows)
             history.append(torch.stack(list(metrics.values())))
-            if self._adapts_rate:
-                self._adapt_rate(metrics["Policy/kl"])
+            pace.adapt(metrics["Policy/kl"])
             if not learner.on_host or metrics["finite"]:
-                learner.step(actor_factor, self._critic_factor(), self._targets.spread, self.settings.actor_decay or 0)
+                learner.step(pace.actor_factor, pace.critic_factor, self._targets.spread, actor_decay)
         return mean_of_finite(history, list(metrics))
 
     def _minibatches(self) -> Iterator[Tensor]:
@@ -287,62 +285,13 @@ class PPOVtrace(PPO):
             update_normalizer(model, obs, groups_normalized_by(model, self._obs_groups), self.is_multi_gpu)
 
     @property
-    def _adapts_rate(self) -> bool:
-        return self.schedule == "adaptive" and self.desired_kl is not None
-
-    @property
     def _needs_exact_kl(self) -> bool:
-        return self._adapts_rate or bool(self.settings.kl_penalty)
-
-    @property
-    def _guards_kl(self) -> bool:
-        return bool(self.settings.guard_kl) and not self._adapts_rate and self.settings.max_kl is None
+        return self._pace.is_adaptive or bool(self.settings.kl_penalty)
 
     @property
     def _clip(self) -> float:
         """The noise of a rollout's updates adds up as a random walk, which is to go no further than PPO's one."""
         return self.clip_param / math.sqrt(self._parts)
-
-    def _use_rate(self, rate: float) -> None:
-        self.learning_rate = rate
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-
-    def _adapt_rate(self, kl: Tensor) -> None:
-        """Apply rsl_rl's rule. Every rank sees the same mean, so all reach the same rate."""
-        if self.is_multi_gpu:
-            kl = kl / self.gpu_world_size
-            torch.distributed.all_reduce(kl)
-        desired_kl = self.desired_kl * (self.settings.kl_scale or 1) / self._parts
-        rate = adapted_rate(self.learning_rate, kl.item(), desired_kl)
-        # SOAP's first steps are short by design, so their small KL is no reason to raise the rate.
-        if rate < self.learning_rate or not (isinstance(self.optimizer, Soap) and self.optimizer.is_warming_up):
-            self._use_rate(rate)
-
-    def _follow_rate_rules(self) -> None:
-        settings, rates, progress = self.settings, self.rates, self.progress
-        if progress is None:
-            length = settings.anneal_iterations or self._max_iterations
-            require(length or settings.final_rate == 1, "final_rate needs the run's length. Set anneal_iterations.")
-            progress = rates.updates / length if length and settings.final_rate != 1 else 0.0
-        limit = guarded_kl(self.clip_param, settings) if self._guards_kl else settings.max_kl
-        rates.limit_kl(limit or math.inf, progress)
-        if self.is_multi_gpu:
-            shared = torch.tensor(rates.kl_factor, device=self.device)
-            torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
-            rates.kl_factor = shared.item()
-        if settings.moves_rate:  # The guard alone leaves the rate to a host's own scheduler.
-            share = annealed_share(settings.final_rate, progress) * (1 if self._guards_kl else rates.kl_factor)
-            self._use_rate(self._configured_rate * share)
-
-    def _critic_factor(self) -> float:
-        """Return the critic's rate over the actor's."""
-        factor = self.rates.critic_factor(self.settings)
-        if self._parts > MOST_LONG_PARTS:
-            factor *= min(self._parts, _FASTEST_CRITIC)
-        if self.settings.hold_critic_rate and self._adapts_rate and 0 < self.learning_rate < self._configured_rate:
-            factor *= self._configured_rate / self.learning_rate
-        return factor
 
     def _sample(self, obs: TensorDict) -> tuple[Tensor, Tensors]:
         """Return the environment's actions, and what to store of them: "actions", "log_probs" and anything else."""
