@@ -72,6 +72,8 @@ ARMS: dict[str, dict[str, Any]] = {
     "undecayed": OURS | {"actor_decay": 0.0},
     "soap-clipped": OURS | {"kl_penalty": 0.0, "optimizer": "soap"},
     "soap-unstretched": OURS | {"horizon_stretch": 1.0, "optimizer": "soap"},
+    "soap-quiet": OURS | {"optimizer": "soap"},
+    "ppo-quiet": {"class_name": "PPO"},
     "ppo-farsighted": {"class_name": "PPO", "gamma": 0.995},
     "replay8": OURS | {"replay_rollouts": 8},
     "replay8-uncorrected": OURS | {"replay_rollouts": 8, "vtrace_correction": False},
@@ -81,6 +83,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "lag16-uncorrected": OURS | {"replay_rollouts": 1, "vtrace_correction": False},
 }
 LAGS = {"lag4": 4, "lag16": 16}  # Updates by which the collecting policy trails the learning one.
+INIT_STDS = {"soap-quiet": 0.5, "ppo-quiet": 0.5}  # In place of the configs' 1.
 POINTS = 20  # Of each curve. A score is the mean of two neighbours.
 RESAMPLES = 2000
 
@@ -124,7 +127,7 @@ def main(
         tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
         arms: Of ppo, control, ours, soap, corrected and uncorrected. Of replay8, lag4 and lag16, each also as
             NAME-uncorrected. With CleanRL's settings, also parts, soap-parts, undecayed, soap-clipped,
-            soap-unstretched and ppo-farsighted.
+            soap-unstretched, soap-quiet, ppo-quiet and ppo-farsighted.
         seeds: Of each arm.
         gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
         steps: In place of a million on Gymnasium, and five million on robots.
@@ -232,7 +235,8 @@ def runner_cfg(setup: Setup, arm: str, groups: dict[str, list[str]]) -> dict[str
         algorithm["learning_rate"] *= WITH_REPLAY["kl_scale"] ** 0.5
     model = {"class_name": "MLPModel", "hidden_dims": list(setup.widths), "obs_normalization": True}
     model["activation"] = "elu" if is_host else "tanh"
-    gaussian = {"class_name": "GaussianDistribution", "init_std": 1.0, "std_type": "scalar" if is_host else "log"}
+    gaussian = {"class_name": "GaussianDistribution", "init_std": INIT_STDS.get(arm, 1.0)}
+    gaussian["std_type"] = "scalar" if is_host else "log"
     return {
         "num_steps_per_env": 24 if is_host else max(1, 2048 // setup.envs),
         "save_interval": 1,
