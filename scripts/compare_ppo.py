@@ -72,7 +72,9 @@ ARMS: dict[str, dict[str, Any]] = {
     "undecayed": OURS | {"actor_decay": 0.0},
     "soap-clipped": OURS | {"kl_penalty": 0.0, "optimizer": "soap"},
     "soap-unstretched": OURS | {"horizon_stretch": 1.0, "optimizer": "soap"},
-    "soap-quiet": OURS | {"optimizer": "soap"},
+    "unwarmed": OURS | {"noise_warm_up": 0},
+    "soap-unwarmed": OURS | {"noise_warm_up": 0, "optimizer": "soap"},
+    "soap-quiet": OURS | {"noise_warm_up": 0, "optimizer": "soap"},
     "ppo-quiet": {"class_name": "PPO"},
     "ppo-farsighted": {"class_name": "PPO", "gamma": 0.995},
     "replay8": OURS | {"replay_rollouts": 8},
@@ -127,7 +129,7 @@ def main(
         tasks: all, choose, confirm, g1-track, g1-velocity, quadruped, or Gymnasium ids.
         arms: Of ppo, control, ours, soap, corrected and uncorrected. Of replay8, lag4 and lag16, each also as
             NAME-uncorrected. With CleanRL's settings, also parts, soap-parts, undecayed, soap-clipped,
-            soap-unstretched, soap-quiet, ppo-quiet and ppo-farsighted.
+            soap-unstretched, unwarmed, soap-unwarmed, soap-quiet, ppo-quiet and ppo-farsighted.
         seeds: Of each arm.
         gym_config: PPO's settings on Gymnasium. The robots always have those of the hosts.
         steps: In place of a million on Gymnasium, and five million on robots.

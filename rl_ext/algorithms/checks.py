@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rsl_rl.algorithms import PPO
 
+from rl_ext.algorithms.noise import has_learned_deviation
 from rl_ext.algorithms.optimizers import OPTIMIZERS
 from rl_ext.algorithms.regime import divides_both, has_exact_kl
 from rl_ext.algorithms.settings import Settings
@@ -57,6 +58,13 @@ def check_penalty(ppo: PPO, settings: Settings) -> None:
     require(
         not settings.kl_penalty or has_exact_kl(ppo),
         "kl_penalty needs a distribution with kl_divergence, and no data augmentation by symmetry. Set it to 0.",
+    )
+
+
+def check_warm_up(ppo: PPO, settings: Settings) -> None:
+    require(
+        not settings.noise_warm_up or has_learned_deviation(ppo),
+        "noise_warm_up needs a Gaussian that learns one deviation for all states. Set it to 0.",
     )
 
 

@@ -18,6 +18,7 @@ from rl_ext.algorithms import checkpoints, checks, compat, estimators, losses
 from rl_ext.algorithms.buffer import TARGETS, Batch, RolloutBuffer, Tensors
 from rl_ext.algorithms.gaussian import sample_without_waiting
 from rl_ext.algorithms.learner import Learner, mean_of_finite, over_parts
+from rl_ext.algorithms.noise import NoiseWarmUp
 from rl_ext.algorithms.normalizers import groups_normalized_by, groups_read_by, update_normalizer
 from rl_ext.algorithms.optimizers import OPTIMIZERS, Soap
 from rl_ext.algorithms.pace import Pace
@@ -61,6 +62,7 @@ class PPOVtrace(PPO):
         self.return_normalizer = EmpiricalNormalization(1, eps=1e-4).to(self.device)
         self.progress: float | None = None  # The share of the run that is done, for a runner that counts it itself.
         self._pace = Pace(self)
+        self._noise = NoiseWarmUp(self)
         self._obs_groups = list(map(str, storage.observations.keys()))
         self._obs_size = sum(group[0, 0].numel() for group in storage.observations.values(True, True))
         self._critic_groups = groups_read_by(critic, self._obs_groups)
@@ -195,6 +197,7 @@ class PPOVtrace(PPO):
             "return_normalizer": self.return_normalizer.state_dict(),
             "return_spread": self._targets.spread,
             "latest_failure": self._targets.horizon.latest_failure,
+            "noise_share": self._noise.share,
             "rates": asdict(self.rates),
         }
         return saved
@@ -215,6 +218,8 @@ class PPOVtrace(PPO):
             saved = fitting(ours["settings"], self, self._rollout_steps)
             self._configure(checkpoints.resumed_settings(self.settings, saved))
             self._require_clone_hook()
+        if load_cfg is None or load_cfg.get("actor"):
+            self._noise.share = ours.get("noise_share", 1.0)
         if ours and (load_cfg is None or load_cfg.get("critic")):
             self.return_normalizer.load_state_dict(ours["return_normalizer"])
             self._targets.spread = ours.get("return_spread", 1.0) if self.settings.scale_critic else 1.0
@@ -232,6 +237,7 @@ class PPOVtrace(PPO):
         self.storage = RolloutBuffer(steps // parts, envs, 1 + parts * (self.replay_rollouts - 1), self.device)
         checks.check_schedule(self.schedule, settings)
         checks.check_penalty(self, settings)
+        checks.check_warm_up(self, settings)
         checks.check_batches(self, parts, self._is_recurrent)
         if settings.estimator == "group":
             checks.check_groups(settings, envs, self._obs_groups)
@@ -250,6 +256,7 @@ class PPOVtrace(PPO):
         metrics["Model/mean_policy_std"] = self.actor.output_std.detach().float().mean()
         # Only now, so that the policy that collected the steps is the one that their update starts from.
         self._update_normalizers()
+        metrics |= self._warm_up_noise()
         self._learned_parts.append(metrics)
 
     def _learn(self) -> Tensors:
@@ -283,6 +290,15 @@ class PPOVtrace(PPO):
         obs = {name: stored[steps, buffer.columns_of(0)].flatten(0, 1) for name, stored in buffer.obs.items()}
         for model in (self._raw_actor, self._raw_critic, *([self.rnd] if self.rnd else [])):
             update_normalizer(model, obs, groups_normalized_by(model, self._obs_groups), self.is_multi_gpu)
+
+    def _warm_up_noise(self) -> Tensors:
+        if not self.settings.noise_warm_up:
+            self._noise.share = 1.0  # A later run from this actor is to leave its noise alone too.
+            return {}
+        stored, newest = self.storage.fields, self.storage.columns_of(0)
+        rewards, dones, time_outs = (stored[name][:, newest] for name in ("rewards", "dones", "time_outs"))
+        share = self._noise.advance(rewards, dones & ~time_outs, self.settings.noise_warm_up * self._parts)
+        return {"Policy/noise_share": torch.full((), share, device=self.device)}
 
     @property
     def _needs_exact_kl(self) -> bool:

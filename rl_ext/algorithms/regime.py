@@ -5,11 +5,12 @@ from typing import Any
 from rsl_rl.algorithms import PPO
 from rsl_rl.modules.distribution import Distribution
 
+from rl_ext.algorithms.noise import has_learned_deviation
 from rl_ext.algorithms.optimizers import Soap
 from rl_ext.algorithms.settings import AS_IN_PPO, Regime
 
 _LONG_UPDATE = 100  # Gradient steps. CleanRL takes 320, and the robots' hosts 20.
-_SHORTEST_HALF = 64  # Steps of one environment.
+_LONG_ROLLOUT = 128  # Steps of one environment. CleanRL takes 256 or more, and the robots' hosts 24.
 
 
 def regime_of(ppo: PPO, adapts_rate: bool) -> Regime:
@@ -19,7 +20,8 @@ def regime_of(ppo: PPO, adapts_rate: bool) -> Regime:
     return Regime(
         few_rows=ppo.storage.num_envs * steps < minibatches * getattr(ppo.actor, "obs_dim", 0),
         wants_penalty=outruns_clip and not adapts_rate and has_exact_kl(ppo),
-        has_halves=steps >= 2 * _SHORTEST_HALF and divides_both(2, steps, minibatches),
+        has_halves=steps >= _LONG_ROLLOUT and divides_both(2, steps, minibatches),
+        wants_warm_up=steps >= _LONG_ROLLOUT and ppo.entropy_coef == 0 and has_learned_deviation(ppo),
     )
 
 
@@ -27,6 +29,7 @@ def fitting(saved: dict[str, Any], ppo: PPO, steps: int) -> dict[str, Any]:
     """Return a checkpoint's settings, but PPO's for those that this config and its rollouts of `steps` cannot take."""
     fits = {
         "kl_penalty": has_exact_kl(ppo),
+        "noise_warm_up": has_learned_deviation(ppo),
         "updates_per_rollout": divides_both(saved.get("updates_per_rollout", 1), steps, ppo.num_mini_batches),
     }
     return saved | {name: AS_IN_PPO[name] for name in fits if not fits[name]}

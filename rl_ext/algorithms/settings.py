@@ -25,6 +25,7 @@ AS_IN_PPO: dict[str, Any] = {
     "actor_decay": 0.0,
     "kl_penalty": 0.0,
     "updates_per_rollout": 1,
+    "noise_warm_up": 0,
 }
 WITH_REPLAY: dict[str, Any] = {
     "kl_scale": 3.0,
@@ -39,6 +40,7 @@ _DECAY_WITH_FEW_ROWS = 0.2
 _PENALTY_WHERE_THE_CLIP_FAILS = 0.7
 _CRITIC_LAM_POWER_WITH_PENALTY = 0.25
 _HORIZON_STRETCH_WITH_PENALTY = 2.0
+_NOISE_WARM_UP = 50
 MOST_LONG_PARTS = 2  # With more parts than this, their ends cut the trace short.
 
 
@@ -94,6 +96,8 @@ class Settings(RateSettings):
     """Above 0, this weight of the exact KL replaces the clip. None takes 0.7 in SOAP's long updates at a fixed rate."""
     updates_per_rollout: int | None = None
     """Learn after each of so many parts of a rollout. None takes 2 of a long one under `kl_penalty`, else 1."""
+    noise_warm_up: int | None = None
+    """With a dense reward and no failures, noise starts low and returns in so many rollouts. None takes 50 or 0."""
     weight_cap: float = 2.0
     """Cap on a stale sample's importance weight in the policy loss."""
     vtrace_correction: bool = True
@@ -121,6 +125,8 @@ class Regime(NamedTuple):
     """SOAP takes so many steps at a fixed rate that it outruns the clip, and the actor has an exact KL."""
     has_halves: bool = False
     """A rollout and its minibatches can be cut in two, and each half still holds a trace."""
+    wants_warm_up: bool = False
+    """A rollout is long enough to show a failure, and the deviation is learned with no entropy bonus to hold it up."""
 
 
 def resolve(settings: Settings, regime: Regime | None = None) -> Settings:
@@ -168,6 +174,7 @@ def _with_replay(given: Settings, regime: Regime) -> dict[str, Any]:
         "actor_decay": _DECAY_WITH_FEW_ROWS if regime.few_rows else 0.0,
         "kl_penalty": penalty,
         "updates_per_rollout": parts,
+        "noise_warm_up": _NOISE_WARM_UP if regime.wants_warm_up else 0,
     }
 
 
@@ -209,6 +216,8 @@ def _check_limits(settings: Settings) -> None:
     require(stretch is None or 1 <= stretch < math.inf, f"horizon_stretch must be finite and from 1, got {stretch}.")
     parts = settings.updates_per_rollout
     require(isinstance(parts, int) and parts >= 1, f"updates_per_rollout must be a whole number from 1, got {parts}.")
+    warm_up = settings.noise_warm_up
+    require(isinstance(warm_up, int) and warm_up >= 0, f"noise_warm_up must be a whole number from 0, got {warm_up}.")
     require(0 <= settings.final_rate <= 1, f"final_rate must be from 0 to 1, got {settings.final_rate}.")
     require(
         0 < settings.c_bar <= settings.rho_bar,

@@ -127,7 +127,7 @@ def test_the_faults_of_all_parts_of_a_rollout_are_counted():
 def train_rank(rank, folder):
     torch.set_num_threads(1)
     env = PointEnv(seed=rank, pay=10, box=(math.inf, 1.2)[rank])  # Only the second rank sees failures.
-    runner = make_runner(env, seed=rank, gamma=0.8, horizon_stretch=2.0, **REPLAY)
+    runner = make_runner(env, seed=rank, gamma=0.8, horizon_stretch=2.0, noise_warm_up=5, **REPLAY)
     # The stock runner allows only NCCL, so join the ranks by hand.
     torch.distributed.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
     alg = runner.alg
